@@ -1,0 +1,1 @@
+"""Train a model and prove an upper bound on its true error."""

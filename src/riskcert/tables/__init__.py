@@ -1,0 +1,1 @@
+"""Tables: reading, encoding, learners and the scikit-learn estimator."""
