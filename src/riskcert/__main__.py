@@ -1,0 +1,3 @@
+from riskcert.cli import main
+
+main(prog_name="riskcert")

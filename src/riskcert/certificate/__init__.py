@@ -1,0 +1,1 @@
+"""Certificates: their records, files, arithmetic and summary. Nothing here imports PyTorch."""
