@@ -1,5 +1,6 @@
 """Checks of the numbers that callers pass in."""
 
+import contextlib
 import math
 import numbers
 from fractions import Fraction
@@ -19,9 +20,13 @@ def whole(name: str, value: object, least: int = 0, most: int = LARGEST_COUNT) -
 
 
 def real(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
-    if not isinstance(value, numbers.Real) or not math.isfinite(value) or not least <= float(value) <= most:
+    number = math.nan
+    if isinstance(value, numbers.Real):
+        with contextlib.suppress(OverflowError):
+            number = float(value)
+    if not (math.isfinite(number) and least <= number <= most):
         raise RiskcertError(f"{name} must be a finite number from {least:g} to {most:g}, not {value!r}.")
-    return float(value)
+    return number
 
 
 def positive(name: str, value: object, most: float = math.inf) -> float:
@@ -35,7 +40,7 @@ def exact_share(name: str, value: Probability) -> Fraction:
     """Read a probability as the decimal that was typed, so that 0.05 is exactly 1/20."""
     try:
         share = Fraction(str(value)) if "/" in str(value) else Fraction(repr(float(value)))
-    except (TypeError, ValueError, ZeroDivisionError):
+    except (TypeError, ValueError, ArithmeticError):
         share = Fraction(0)
     if not SMALLEST_SHARE <= share < 1:
         raise RiskcertError(f"{name} must be above 0 (at least 1e-30) and below 1, not {value!r}.")

@@ -61,8 +61,7 @@ class Loss:
         return self._units(predictions, targets, broken)
 
     def _units(self, outputs: np.ndarray, targets: np.ndarray, broken: np.ndarray) -> np.ndarray:
-        if not self.regression:
-            broken = broken | (targets == NO_CLASS)
+        broken = broken | (~np.isfinite(targets) if self.regression else targets == NO_CLASS)
         units = np.full(len(targets), self.levels, dtype=np.int64)
         sound = ~broken if broken.any() else slice(None)
         if not broken.all():
@@ -134,7 +133,7 @@ class OffBy(Loss):
 
     @property
     def words(self) -> str:
-        return f"share of rows off by more than {self.tolerance:g}"
+        return f"share of rows off by more than {self.tolerance:.15g}"
 
     def values(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.abs(outputs.astype(np.float64) - targets) > self.tolerance
@@ -154,7 +153,7 @@ class ClippedAbsolute(Loss):
 
     @property
     def words(self) -> str:
-        return f"mean absolute error (clipped at {self.cap:g}, as a share of {self.cap:g})"
+        return f"mean absolute error (clipped at {self.cap:.15g}, as a share of {self.cap:.15g})"
 
     def values(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.minimum(np.abs(outputs.astype(np.float64) - targets) / self.cap, 1.0)
@@ -209,7 +208,7 @@ def named_loss(name: str, settings: dict[str, Any]) -> Loss:
 def _in_unit_range(values: Any, what: str) -> np.ndarray:
     try:
         array = np.asarray(values, dtype=np.float64)
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise RiskcertError(f"{what} must be an array of numbers.") from error
     outside = array[~((array >= 0) & (array <= 1))]
     if outside.size:

@@ -14,8 +14,6 @@ from riskcert.bounds.kl import deviance
 from riskcert.bounds.rounding import first_excluded, raised
 from riskcert.errors import RiskcertError
 
-_LOG_TAIL_MARGIN = 1e-10
-
 
 def binomial_upper(k: int, n: int, delta: float | Fraction) -> float:
     """The largest `p` with `Pr[Bin(n, p) ≤ k] ≥ delta`, rounded up."""
@@ -59,12 +57,14 @@ def _invert(k: int, n: int, log_delta: float, log_rest: float, *, upper: bool) -
     if k == n * end:
         return end
     step = -1 if upper else 1
+    # The rounding of the odds compounds over the terms of a tail, which number up to 10 √min(k, n − k).
+    margin = 1e-10 + 1e-14 * math.sqrt(min(k, n - k))
 
     def excluded(p: float) -> bool:
         # Sum whichever tail leads away from the mean: its terms fall, and a tail near 1 loses no digits.
         if (k - n * p) * step >= 0:
-            return _log_tail(k, n, p, step) + _LOG_TAIL_MARGIN < -raised(-log_delta)
-        return _log_tail(k - step, n, p, -step) - _LOG_TAIL_MARGIN > log_rest
+            return _log_tail(k, n, p, step) + margin < -raised(-log_delta)
+        return _log_tail(k - step, n, p, -step) - margin > log_rest
 
     return first_excluded(1 - end, end, excluded)
 

@@ -34,8 +34,9 @@ def kl_upper(q: float, c: float) -> float:
 
 
 def kl_lower(q: float, c: float) -> float:
-    """The smallest `p` with `kl(q‖p) ≤ c`, rounded down."""
-    return _invert(q, c, 0.0)
+    """The smallest `p` with `kl(q‖p) ≤ c`, rounded down; 0 where that is below 1e-50."""
+    root = _invert(q, c, 0.0)
+    return root if root >= 1e-50 else 0.0
 
 
 def kl_upper_first(p: float, c: float) -> float:

@@ -8,7 +8,7 @@ from riskcert.bounds.rules.recursive import Recursive
 from riskcert.bounds.step import Step
 from riskcert.certificate.records import Certificate, Claim
 from riskcert.errors import RiskcertError, VerificationError
-from riskcert.losses import LEVELS, ErrorRate
+from riskcert.losses import LEVELS, ErrorRate, Loss
 
 HEADROOM = 1e-10
 """Issued bounds are raised by this share, so that another machine's last digits can't exceed them."""
@@ -16,6 +16,7 @@ HEADROOM = 1e-10
 MOST_CLAIMS = 10_000
 MOST_MEMBERS = 100_000
 MOST_ROWS = 10**10
+MOST_EFFORT = 2 * 10**7
 
 
 def check_arithmetic(certificate: Certificate) -> None:
@@ -24,9 +25,12 @@ def check_arithmetic(certificate: Certificate) -> None:
             raise RiskcertError(f"delta must be above 0 and below 1, not {certificate.delta}.")
         whole("The number of claims", len(certificate.claims), 1, MOST_CLAIMS)
         _check_sizes(certificate)
+        _check_effort(certificate)
         distinct_steps(certificate)
+        _check_sharing(certificate)
+        loss = certificate.loss.build()
         for claim in certificate.claims:
-            _check_claim(certificate, claim)
+            _check_claim(certificate, loss, claim)
     except RiskcertError as error:
         raise VerificationError(str(error)) from error
 
@@ -52,7 +56,31 @@ def _check_sizes(certificate: Certificate) -> None:
             raise RiskcertError("members.errors must hold one rate in [0, 1] for each member.")
 
 
-def _check_claim(certificate: Certificate, claim: Claim) -> None:
+def _check_effort(certificate: Certificate) -> None:
+    """Inverting a tail takes time in proportion to the square root of its trials."""
+    effort = 0
+    for step in (step for claim in certificate.claims for step in claim.steps):
+        for part in step.stages * 3 if isinstance(step, Recursive) else [step]:
+            trials = (whole(f"Step {step.id!r}: {name}", getattr(part, name, 0)) for name in ("m", "draws"))
+            effort += 200 + math.isqrt(max(trials))
+            if effort > MOST_EFFORT:
+                raise RiskcertError("The certificate has too many steps, on too many rows, to be checked.")
+
+
+def _check_sharing(certificate: Certificate) -> None:
+    """A step about another class or member is another event, even where its counts are equal."""
+    subjects: dict[str, object] = {}
+    for claim in certificate.claims:
+        subject = (claim.scope, claim.member)
+        for step in claim.steps:
+            if step.delta and subjects.setdefault(step.id, subject) != subject:
+                raise RiskcertError(
+                    f"Claims about different classes or members share step {step.id!r}. "
+                    "Each needs its own share of delta."
+                )
+
+
+def _check_claim(certificate: Certificate, loss: Loss, claim: Claim) -> None:
     proved, bound = evaluate(claim.steps)
     if proved.predictor != claim.predictor:
         raise RiskcertError(
@@ -63,7 +91,7 @@ def _check_claim(certificate: Certificate, claim: Claim) -> None:
             f"The {claim.predictor} bound {claim.bound:.10g} is lower than the {bound:.10g} that its counts, "
             "complexity and shares of delta prove."
         )
-    if claim.bound > min(1.0, bound * (1 + 100 * HEADROOM)):
+    if not claim.bound <= min(1.0, bound * (1 + 100 * HEADROOM)):
         raise RiskcertError(
             f"The {claim.predictor} bound {claim.bound:.10g} doesn't match its counts, complexity and shares "
             f"of delta, which give {bound:.10g}."
@@ -76,7 +104,7 @@ def _check_claim(certificate: Certificate, claim: Claim) -> None:
     if claim.scope is not None and certificate.data.grouped:
         raise RiskcertError("Claims per class don't combine with groups.")
     for step in claim.steps:
-        for what, recorded, expected in _shared_facts(certificate, claim, step):
+        for what, recorded, expected in _shared_facts(certificate, loss, claim, step):
             if recorded != expected:
                 raise RiskcertError(
                     f"Step {step.id!r} has {what} = {recorded}, but the rest implies {expected}."
@@ -84,12 +112,16 @@ def _check_claim(certificate: Certificate, claim: Claim) -> None:
     _check_member_errors(certificate, claim, proved.observed)
 
 
-def _shared_facts(certificate: Certificate, claim: Claim, step: Step) -> list[tuple[str, object, object]]:
+def _shared_facts(
+    certificate: Certificate, loss: Loss, claim: Claim, step: Step
+) -> list[tuple[str, object, object]]:
     """Facts that a step repeats from elsewhere in the certificate. Rules use these field names alike."""
-    data, loss = certificate.data, certificate.loss.build()
+    data = certificate.data
     facts: list[tuple[str, object, object]] = []
     if step.needs_error_rate:
-        facts.append(("the loss", loss.name, ErrorRate.name))
+        # A plurality can raise a false alarm with far less than half of the weight behind it.
+        false_alarm = claim.scope is not None and claim.scope.rate == "false-alarm"
+        facts.append(("the loss", "false-alarm" if false_alarm else loss.name, ErrorRate.name))
     if isinstance(step, Recursive):
         last = step.stages[-1]
         facts += [("m", step.stages[0].m, data.units), ("m", last.m, data.m), ("kl", last.kl, certificate.kl)]

@@ -1,9 +1,11 @@
 """Read a certificate from a stranger: limit, parse, audit, and only then construct."""
 
 import functools
+import json
 import operator
 import re
 import stat
+from collections import Counter
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +19,7 @@ from riskcert.outputs import PathLike
 
 CERTIFICATE = "certificate.json"
 MOST_JSON_BYTES = 32 * 2**20
+MOST_VALUES = 2_000_000
 FRACTION_PATTERN = r"[0-9]{1,200}(/[1-9][0-9]{0,199})?"
 
 T = TypeVar("T")
@@ -29,6 +32,9 @@ def read_certificate(path: PathLike) -> Certificate:
         raise RiskcertError(f"{path} does not exist.")
     file = path / CERTIFICATE if path.is_dir() else path.resolve()
     content = read_plain_file(file, MOST_JSON_BYTES)
+    # Parsed, a two-byte value takes fifty bytes or more, so the size alone doesn't limit memory.
+    if sum(map(content.count, (b",", b"[", b"{"))) > MOST_VALUES:
+        raise VerificationError(f"{file.name} holds more than the limit of {MOST_VALUES:,} values.")
     number = parse(content, _Header, file.name).format
     if number != FORMAT:
         raise VerificationError(
@@ -39,6 +45,7 @@ def read_certificate(path: PathLike) -> Certificate:
             if step.rule not in known_rules():
                 raise VerificationError(f"Unknown rule {step.rule[:80]!r}. A newer riskcert may know it.")
     stored = parse(content, stored_type(), file.name)
+    json.loads(content, object_pairs_hook=_refuse_repeated_keys)
     claims = [Claim(**msgspec.structs.asdict(claim)) for claim in stored.claims]
     return Certificate(**{**msgspec.structs.asdict(stored), "claims": claims})
 
@@ -69,6 +76,13 @@ def stored_type() -> Any:
     rules: Any = functools.reduce(operator.or_, known_rules().values())
     claim: Any = msgspec.defstruct("Claim", [("steps", list[rules])], bases=(Claim,), kw_only=True)
     return msgspec.defstruct("Certificate", [("claims", list[claim])], bases=(Certificate,), kw_only=True)
+
+
+def _refuse_repeated_keys(pairs: list[tuple[str, object]]) -> None:
+    """A person would read the first value, and the verifier check the last."""
+    for key, count in Counter(key for key, _ in pairs).most_common(1):
+        if count > 1:
+            raise VerificationError(f"The certificate gives {key[:80]!r} twice in one record.")
 
 
 def _fraction(kind: type, value: object) -> Fraction:

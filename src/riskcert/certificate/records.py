@@ -1,7 +1,7 @@
 """The records of `certificate.json`."""
 
 from fractions import Fraction
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -56,7 +56,7 @@ class DataRecord(Record, frozen=True, kw_only=True):
 
 class LossRecord(Record, frozen=True, kw_only=True):
     name: str
-    settings: dict[str, Any] = {}
+    settings: dict[str, bool | int | float | str | list[list[float]]] = {}
 
     def build(self) -> Loss:
         return named_loss(self.name, self.settings)

@@ -43,6 +43,7 @@ class Blocks(Step, frozen=True, kw_only=True, tag="blocks"):
 
     def apply(self, before: Proved | None) -> Proved:
         self.require_first(before)
+        whole("size", self.size, 1)
         levels = whole("levels", self.levels, 1, LEVELS)
         values = [whole("A block's errors", value, 0, levels) for value in self.histogram]
         counts = [whole("A count of blocks", count, 1) for count in self.histogram.values()]
