@@ -14,14 +14,23 @@ from sklearn.svm import SVC, LinearSVC
 from riskcert.errors import RiskcertError
 from riskcert.tables.fitting import kernel, trees
 from riskcert.tables.fitting.task import Task, folds
-from riskcert.tables.learners import choose_prior_rows, fit_scorer
+from riskcert.tables.learners import fit_learners
+from riskcert.tables.own_estimator import fit_own_estimator
+from riskcert.tables.prior_rows import choose_prior_units
 from riskcert.tables.schema import Schema
+from riskcert.units import Units
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 X = np.random.default_rng(0).normal(size=(700, 3))
 RINGS = np.digitize(np.hypot(X[:, 0], X[:, 1]), [0.9, 1.5])
 SIDES = (X[:, 0] > 0).astype(int)
+
+
+def fit_scorer(frame, targets, classes, seed, estimator=None, groups=None):
+    if estimator is not None:
+        return fit_own_estimator(estimator, frame, targets, classes and np.arange(classes), seed)
+    return fit_learners(Schema.fit(frame), frame, np.asarray(targets), classes, seed, groups)
 
 
 def plain(scorer, frame):
@@ -32,11 +41,11 @@ def test_the_blend_learns_and_scores_each_row_alone():
     before = np.random.get_state()
     scorer, held = fit_scorer(X[:300], RINGS[:300], 3, seed=1)
     np.testing.assert_equal(np.random.get_state(), before)
-    scores = scorer.scores(X[300:])
-    assert (scores.shape, scores.dtype, held.scores.shape) == ((400, 5, 3), np.float32, (300, 5, 3))
+    scores, count = scorer.scores(X[300:]), len(scorer.names)
+    assert (scores.shape, scores.dtype, held.scores.shape) == ((400, count, 3), np.float32, (300, count, 3))
     assert np.mean((scorer.blend @ scores).argmax(axis=1) != RINGS[300:]) < 0.08
     np.testing.assert_array_equal(scorer.scores(X[305:306]), scores[5:6])
-    assert scorer.scores(X[:0]).shape == (0, 5, 3)
+    assert scorer.scores(X[:0]).shape == (0, count, 3)
 
 
 def test_the_seed_fixes_the_result():
@@ -83,8 +92,8 @@ def test_degenerate_tables(rows, targets, classes):
 def test_held_out_scores_never_saw_their_group():
     groups = np.repeat(np.arange(45), 4)
     noise = np.random.default_rng(1).integers(2, size=45)[groups]
-    scorer, held = fit_scorer(X[groups], noise, 2, seed=0, groups=groups)
-    assert np.mean(held.scores[:, scorer.names.index("extra trees")].argmax(axis=1) != noise) > 0.25
+    _, held = fit_scorer(X[groups], noise, 2, seed=0, groups=groups)
+    assert np.mean(held.scores.argmax(axis=2) != noise[held.rows, None], axis=0).min() > 0.25
 
 
 def test_a_large_table_has_one_split():
@@ -166,17 +175,20 @@ def test_an_estimator_that_reads_its_batch_is_refused():
 
 
 def test_the_priors_share_depends_only_on_its_own_rows():
-    order = np.random.default_rng(0).permutation(len(X))
-    count = choose_prior_rows(X, RINGS, order)
+    units = Units(len(X))
+    count = choose_prior_units(X, RINGS, units, 0, 0.03)
+    _, bound = units.split(0, count)
     rows, labels = X.astype(object), RINGS.copy()
-    rows[order[count:]], labels[order[count:]] = "unreadable", 9
-    assert 0.35 * len(X) <= count == choose_prior_rows(rows, labels, order) <= 0.9 * len(X)
+    rows[bound], labels[bound] = "unreadable", 9
+    assert 0.35 * len(X) <= count == choose_prior_units(rows, labels, units, 0, 0.03) <= 0.9 * len(X)
+
+
+def test_the_priors_share_ignores_the_sizes_of_bound_groups():
+    groups = np.arange(700) // 2
+    count = choose_prior_units(X, RINGS, Units(700, groups), 0, 0.03)
+    rows = np.concatenate([np.arange(700), np.repeat(Units(700, groups).split(0, count)[1], 500)])
+    assert choose_prior_units(X[rows], RINGS[rows], Units(len(rows), groups[rows]), 0, 0.03) == count
 
 
 def test_an_easy_table_keeps_most_rows_for_the_bound():
-    assert choose_prior_rows(SIDES[:, None], SIDES, np.arange(700)) == 175
-
-
-def test_the_cut_falls_between_groups():
-    assert choose_prior_rows(X, SIDES, np.arange(700), groups=np.arange(700) // 7) == 55 * 7
-    assert choose_prior_rows(X[:2], None, np.arange(2)) == 1
+    assert choose_prior_units(SIDES[:, None], SIDES, Units(700), 0, 0.03) == 175

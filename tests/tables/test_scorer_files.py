@@ -17,7 +17,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
 from riskcert.errors import RiskcertError
-from riskcert.tables.learners import fit_scorer
+from riskcert.tables.learners import fit_learners
+from riskcert.tables.own_estimator import fit_own_estimator
+from riskcert.tables.schema import Schema
 from riskcert.tables.scorer_files import ARRAYS, ESTIMATOR, MANIFEST, dump_scorer, load_scorer
 
 X = np.random.default_rng(0).normal(size=(200, 2))
@@ -28,11 +30,11 @@ LABELS = (X[:, 0] > 0) + np.arange(200) % 2
 
 @pytest.fixture(scope="module")
 def scorer():
-    return fit_scorer(FRAME, LABELS, 3, seed=0)[0]
+    return fit_learners(Schema.fit(FRAME), FRAME, LABELS, 3, seed=0)[0]
 
 
 def own(estimator, frame=NUMBERS):
-    return fit_scorer(frame, LABELS, 3, seed=0, estimator=estimator)[0]
+    return fit_own_estimator(estimator, frame, LABELS, np.arange(3), seed=0)[0]
 
 
 def test_the_default_loads_exactly(scorer):
@@ -57,7 +59,8 @@ def test_every_array_is_checked(scorer):
 def test_a_tree_with_a_loop_is_refused(scorer):
     files = dump_scorer(scorer)
     arrays = safetensors.numpy.load(files[ARRAYS])
-    arrays["1.0.children"] = np.zeros_like(arrays["1.0.children"])
+    name = min(name for name in arrays if name.endswith(".children"))
+    arrays[name] = np.zeros_like(arrays[name])
     with pytest.raises(RiskcertError, match="loop"):
         load_scorer({**files, ARRAYS: safetensors.numpy.save(arrays)})
 

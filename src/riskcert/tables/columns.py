@@ -8,8 +8,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array, hstack
-from sklearn.feature_extraction.text import HashingVectorizer
-from sklearn.preprocessing import normalize
 
 from riskcert.tables.cells import (
     MISSING,
@@ -217,6 +215,10 @@ class Text(Column, frozen=True):
         return np.log1p(np.column_stack([pc.utf8_length(text), pc.count_substring_regex(text, r"\d")])) / 2
 
     def sparse(self, cells: pd.Series) -> csr_array:
+        # Only free text needs scikit-learn to predict, and it is slow to import.
+        from sklearn.feature_extraction.text import HashingVectorizer
+        from sklearn.preprocessing import normalize
+
         text = spelling_of(cells).fill_null("").to_pylist()
         parts = []
         for analyzer, lengths in (("word", (1, 2)), ("char_wb", (3, 4))):

@@ -9,64 +9,51 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
-from riskcert.errors import RiskcertError
+from riskcert.streams import Purpose, stream
 from riskcert.tables import limits
 from riskcert.tables.fitting.task import Task, folds
 from riskcert.tables.fitting.trees import fit_forest
 from riskcert.tables.schema import Schema
-from riskcert.tables.scorers import Table
+from riskcert.tables.scorers import Table, take
+from riskcert.units import Units
 
 _FIRST_LOOK = 0.25
 _USUAL_SHARE = 0.55
 _SHARES = np.linspace(0.35, 0.9, 23)
 _PILOT_ROWS = 8_000
+_FEWEST_PILOT_UNITS = 200
 
 
-def choose_prior_rows(
-    frame: Table,
-    labels: np.ndarray | None,
-    order: np.ndarray,
-    seed: int = 0,
-    groups: np.ndarray | None = None,
-    delta: float = 0.02,
-) -> int:
-    """How many leading rows of ``order`` the prior needs for the least hold-out bound at ``delta``.
+def choose_prior_units(frame: Table, labels: np.ndarray | None, units: Units, seed: int, delta: float) -> int:
+    """How many units of the seed's split the prior needs for the least hold-out bound at ``delta``.
 
-    ``labels`` (None for regression) and ``groups`` are in the frame's order. With groups, ``order`` must
-    list each group's rows together, and the cut falls between groups. At least one is left on each side.
+    ``labels`` is None for regression. Of the other units only the number is read, not even their sizes.
     """
-    ends = np.arange(1, len(order) + 1)
-    if groups is not None:
-        groups = pd.factorize(np.asarray(groups), use_na_sentinel=False)[0][order]
-        ends = ends[np.append(groups[1:] != groups[:-1], True)]
-    units = len(ends)
-    if units < 2:
-        raise RiskcertError(
-            f"A certificate needs at least 2 independent rows or groups, and there is {units} sample."
-        )
-
-    def cut(share: float) -> int:
-        return int(ends[np.clip(round(share * units), 1, units - 1) - 1])
-
-    if labels is None or units < 200:
-        return cut(_USUAL_SHARE)
-    seen = order[: min(cut(_FIRST_LOOK), _PILOT_ROWS)]
-    targets, names = pd.factorize(np.asarray(labels)[seen], use_na_sentinel=False)
+    if labels is None or units.count < _FEWEST_PILOT_UNITS:
+        return units_in_share(_USUAL_SHARE, units)
+    looked = min(units_in_share(_FIRST_LOOK, units), _PILOT_ROWS)
+    seen = units.split(seed, looked)[0][:_PILOT_ROWS]
+    targets, names = pd.factorize(labels[seen])
     if len(names) > limits.MAX_CLASSES:
-        return cut(_USUAL_SHARE)
-    rows = frame.iloc[seen] if isinstance(frame, pd.DataFrame) else frame[seen]
-    schema, rng = Schema.fit(rows), np.random.default_rng(seed)
-    task = Task(schema.encode(rows), targets, len(names), int(rng.integers(2**31)))
-    curve = _learning_curve(task, None if groups is None else groups[: len(seen)], rng)
+        return units_in_share(_USUAL_SHARE, units)
+    rows, rng = take(frame, seen), stream(seed, Purpose.PRIOR, 1)
+    task = Task(Schema.fit(rows).encode(rows), targets, len(names), int(rng.integers(2**31)))
+    pilot = units.subset(seen)
+    curve = _learning_curve(task, pilot.codes, rng)
     if curve is None or task.features.sparse.nnz > 5 * len(task):  # the pilot can't read free text
-        return cut(_USUAL_SHARE + 0.1)
+        return units_in_share(_USUAL_SHARE + 0.1, units)
     error, decay = curve
     if error * len(seen) <= 4:  # more rows would teach little, and the bound falls as 1 / rows held out
-        return cut(_FIRST_LOOK + 0.025 * error * len(seen))
-    errors = error * (_SHARES * len(order) / len(seen)) ** -decay
-    held = (1 - _SHARES) * units
+        return units_in_share(_FIRST_LOOK + 0.025 * error * len(seen), units)
+    errors = np.minimum(error * (_SHARES * units.count / pilot.count) ** -decay, 1)
+    held = (1 - _SHARES) * units.count
     bounds = betaincinv(errors * held + 1, held * (1 - errors) + 1e-9, 1 - delta)
-    return cut(_SHARES[bounds.argmin()])
+    return units_in_share(_SHARES[bounds.argmin()], units)
+
+
+def units_in_share(share: float, units: Units) -> int:
+    """At least one is left on each side."""
+    return int(np.clip(round(share * units.count), 1, units.count - 1))
 
 
 def _learning_curve(

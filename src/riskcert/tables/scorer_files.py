@@ -10,8 +10,8 @@ import safetensors.numpy
 
 from riskcert.errors import RiskcertError
 from riskcert.tables import limits
+from riskcert.tables.estimator_scorer import EstimatorScorer
 from riskcert.tables.models import Boosted, Forest, Kernel, Linear, Model, Network, Sizes
-from riskcert.tables.own_estimator import EstimatorScorer
 from riskcert.tables.schema import Schema
 from riskcert.tables.scorers import BlendScorer, Learner, Scorer
 
@@ -57,8 +57,7 @@ def dump_scorer(scorer: Scorer) -> dict[str, bytes]:
 
         described = _SavedEstimator(FORMAT, scorer.classes, scorer.columns, scorer.seen)
         return {MANIFEST: msgspec.json.encode(described), ESTIMATOR: dump_estimator(scorer.estimator)}
-    if not isinstance(scorer, BlendScorer):
-        raise RiskcertError(f"Only a scorer from fit_scorer can be saved, not a {type(scorer).__name__}.")
+    assert isinstance(scorer, BlendScorer)
     learners = [
         _SavedLearner(learner.name, float(weight), [type(model).__name__ for model in learner.models])
         for learner, weight in zip(scorer.learners, scorer.blend, strict=True)

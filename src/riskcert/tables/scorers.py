@@ -33,7 +33,7 @@ class Scorer(Protocol):
         """float32 (rows, learners, classes or 1): centred logits, or predictions in the target's units."""
 
     def describe(self) -> str:
-        """One line on how the columns are read."""
+        """One line on how the columns are read, and by which learners."""
 
 
 class OutOfFold(NamedTuple):
@@ -41,6 +41,10 @@ class OutOfFold(NamedTuple):
 
     scores: np.ndarray  # as Scorer.scores
     rows: np.ndarray  # their positions in the frame: all, unless the table is large
+
+
+def take(frame: Table, rows: np.ndarray) -> Table:
+    return frame.iloc[rows] if isinstance(frame, pd.DataFrame) else frame[rows]
 
 
 def as_logits(outputs: np.ndarray) -> np.ndarray:
@@ -90,4 +94,4 @@ class BlendScorer:
         return scores
 
     def describe(self) -> str:
-        return self.schema.describe()
+        return f"{self.schema.describe()} Learners: {', '.join(self.names)}."

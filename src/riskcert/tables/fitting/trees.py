@@ -75,6 +75,7 @@ def fit_forest(train: Task, held: Task, trees: int | None = None) -> Forest:
         # Larger leaves keep the saved size in check.
         min_samples_leaf=1 + len(train) // (15_000 if train.classes else 5_000) + train.outputs // 100,
         random_state=train.seed,
+        n_jobs=-1 if len(train) > _LARGE else 1,
     ).fit(train.features.dense, train.targets)
     packed = []
     for tree in (member.tree_ for member in forest.estimators_):
