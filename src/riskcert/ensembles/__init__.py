@@ -1,0 +1,1 @@
+"""Fixed predictors drawn from a posterior: ensembles, single draws and votes."""

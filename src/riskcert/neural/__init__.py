@@ -1,0 +1,1 @@
+"""Distributions over the weights of any PyTorch module: checks, draws, training and certificates."""

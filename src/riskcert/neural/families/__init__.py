@@ -1,0 +1,1 @@
+"""Posterior families. Each is a `Factor` for one parameter, in one file."""

@@ -1,0 +1,1 @@
+"""Training priors and posteriors. Nothing here can make a certificate false, only loose."""

@@ -1,0 +1,1 @@
+"""Whole jobs: from a model and rows to a certificate."""
