@@ -31,6 +31,11 @@ def binomial_upper_log(k: int, n: int, log_delta: float) -> float:
     return _invert(k, n, log_delta, math.log(-math.expm1(log_delta)), upper=True)
 
 
+def binomial_rules_out(k: int, n: int, p: float, log_delta: float) -> bool:
+    """Whether `binomial_upper_log(k, n, log_delta) ≤ p`, from one tail sum."""
+    return k < n and _excluded(k, n, p, log_delta, math.log(-math.expm1(log_delta)), -1)
+
+
 def log_xi(m: int) -> float:
     """`ln ξ(m)`, rounded up, where `ξ(m) = Σ_k C(m,k) (k/m)^k (1−k/m)^(m−k)`."""
     return _log_xi(whole("m", m, 1))
@@ -57,16 +62,16 @@ def _invert(k: int, n: int, log_delta: float, log_rest: float, *, upper: bool) -
     if k == n * end:
         return end
     step = -1 if upper else 1
+    return first_excluded(1 - end, end, lambda p: _excluded(k, n, p, log_delta, log_rest, step))
+
+
+def _excluded(k: int, n: int, p: float, log_delta: float, log_rest: float, step: int) -> bool:
     # The rounding of the odds compounds over the terms of a tail, which number up to 10 √min(k, n − k).
     margin = 1e-10 + 1e-14 * math.sqrt(min(k, n - k))
-
-    def excluded(p: float) -> bool:
-        # Sum whichever tail leads away from the mean: its terms fall, and a tail near 1 loses no digits.
-        if (k - n * p) * step >= 0:
-            return _log_tail(k, n, p, step) + margin < -raised(-log_delta)
-        return _log_tail(k - step, n, p, -step) - margin > log_rest
-
-    return first_excluded(1 - end, end, excluded)
+    # Sum whichever tail leads away from the mean: its terms fall, and a tail near 1 loses no digits.
+    if (k - n * p) * step >= 0:
+        return _log_tail(k, n, p, step) + margin < -raised(-log_delta)
+    return _log_tail(k - step, n, p, -step) - margin > log_rest
 
 
 def _log_tail(k: int, n: int, p: float, step: int) -> float:

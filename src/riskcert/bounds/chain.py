@@ -7,15 +7,22 @@ from riskcert.bounds.step import Proved, Step
 from riskcert.errors import RiskcertError
 
 
-def evaluate(steps: Sequence[Step]) -> tuple[Proved, float]:
-    """What the chain proves, and its bound on the true mean loss."""
-    proved = None
+def apply_steps(steps: Sequence[Step], proved: Proved | None = None) -> Proved:
+    """What the steps prove, from nothing or from what is already `proved`."""
     for step in steps:
         try:
             proved = step.apply(proved)
         except RiskcertError as error:
             raise RiskcertError(f"Step {step.id or step.rule!r}: {error}") from error
-    if proved is None or proved.bound is None:
+    if proved is None:
+        raise RiskcertError("The steps end before they bound a true error.")
+    return proved
+
+
+def evaluate(steps: Sequence[Step]) -> tuple[Proved, float]:
+    """What the chain proves, and its bound on the true mean loss."""
+    proved = apply_steps(steps)
+    if proved.bound is None:
         raise RiskcertError("The steps end before they bound a true error.")
     return proved, proved.bound
 

@@ -128,7 +128,7 @@ def _shared_facts(
     if hasattr(step, "m"):
         fewer = claim.scope is not None or getattr(step, "out_of_bag", False)
         facts.append(("m", step.m, min(step.m, data.m) if fewer else data.m))
-    if hasattr(step, "kl"):
+    if hasattr(step, "kl") and not hasattr(step, "out_of_bag"):  # Each finite vote has its own weights.
         facts.append(("kl", step.kl, certificate.kl))
     if hasattr(step, "members"):
         facts.append(("members", step.members, certificate.members and certificate.members.count))

@@ -23,6 +23,12 @@ def percent(bound: float) -> str:
 
 def predictor_words(certificate: Certificate, claim: Claim) -> str:
     count = certificate.members.count if certificate.members else 0
+    first = claim.steps[0]
+    if voters := getattr(first, "voters", None):
+        chosen = "the best member" if voters == 1 else f"the majority vote of {voters:,} members"
+        return chosen if voters == count > 1 else f"{chosen} out of {count:,}"
+    if claim.predictor == "vote" and hasattr(first, "out_of_bag"):
+        return f"the weighted majority vote of {count:,} members"
     return {
         "posterior": "the randomised model (fresh weights for every row)",
         "ensemble": f"the ensemble of {count:,} (one random member answers each row)",

@@ -1,0 +1,169 @@
+"""What a fixed model says about each row: an estimator, a PyTorch module or a function."""
+
+import copy
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+
+from riskcert.errors import RiskcertError
+from riskcert.fixed.labels import Labels, array_of, column_of
+from riskcert.losses import ErrorRate
+
+_BATCH_ROWS = 512
+_PROBE_ROWS = (2, 32)
+_ROUNDING = 1e-3
+
+
+def is_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def is_model(model: Any) -> bool:
+    return callable(model) or hasattr(model, "predict")
+
+
+def is_riskcert_predictor(model: Any) -> bool:
+    return hasattr(model, "certificate") or hasattr(model, "certificate_")
+
+
+def count_rows(x: Any) -> int:
+    try:
+        return int(x.shape[0]) if hasattr(x, "shape") else len(x)
+    except (TypeError, IndexError) as error:
+        raise RiskcertError(
+            f"x must be an array, a table or a list of rows, not a {type(x).__name__}."
+        ) from error
+
+
+def pair_of(data: Any) -> tuple[Any, np.ndarray]:
+    """`(x, y)`, where `y` has a value for each row."""
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise RiskcertError("data must be a pair (x, y).")
+    x, y = data[0], targets_of(data[1])
+    if count_rows(x) != len(y):
+        raise RiskcertError(
+            f"There are {count_rows(x):,} rows but {len(y):,} targets. Give one for each row."
+        )
+    return x, y
+
+
+def targets_of(values: Any) -> np.ndarray:
+    y = column_of(values, "y")
+    if not len(y):
+        raise RiskcertError("There are no rows.")
+    if (missing := pd.isna(y)).any():
+        raise RiskcertError(f"y has no value at index {missing.argmax()}. Every row needs one.")
+    return y
+
+
+def outputs_of(model: Any, x: Any, *, scores: bool = False, probe: bool = False) -> np.ndarray:
+    """A prediction or scores for each row. `probe` checks that each depends on its row alone."""
+    run = _runner(model, scores)
+    outputs = _checked(run, x)
+    # Our own predictors are known to treat rows apart, and some answer at random by design.
+    if probe and not is_riskcert_predictor(model):
+        for size in _PROBE_ROWS:
+            rows = np.unique(np.linspace(0, len(outputs) - 1, size).astype(int))
+            if not _alike(_checked(run, _take(x, rows)), outputs[rows]):
+                raise RiskcertError(
+                    "The model's answer for a row changes with the other rows in its batch, or from call to "
+                    "call. Freeze any statistics that it takes from the batch, and any randomness."
+                )
+    return outputs
+
+
+def predictions_of(model: Any, x: Any, *, probe: bool = False) -> np.ndarray:
+    """Labels. Scores give the class of the first highest, and none if they hold a NaN."""
+    outputs = outputs_of(model, x, probe=probe)
+    if outputs.ndim == 1:
+        return outputs
+    return Labels(getattr(model, "classes_", range(outputs.shape[1]))).take(ErrorRate().decide(outputs))
+
+
+def tidy_outputs(values: Any, rows: int) -> np.ndarray:
+    outputs = array_of(values, "The predictions")
+    if outputs.ndim not in (1, 2) or len(outputs) != rows or not outputs.size:
+        raise RiskcertError(
+            f"The predictions have shape {outputs.shape}. Give one, or one row of scores, for each of the "
+            f"{rows:,} rows."
+        )
+    if outputs.ndim == 1 or outputs.shape[1] == 1:
+        return outputs.reshape(-1)
+    return numbers_in(outputs, "Scores")
+
+
+def numbers_in(values: np.ndarray, what: str) -> np.ndarray:
+    try:
+        return values.astype(np.float64, copy=False)
+    except (TypeError, ValueError) as error:
+        raise RiskcertError(f"{what} must be numbers: {error}.") from error
+
+
+def _checked(run: Callable[[Any], Any], x: Any) -> np.ndarray:
+    try:
+        outputs = run(x)
+    except RiskcertError:
+        raise
+    except Exception as error:
+        raise RiskcertError(f"The model failed on these rows. {type(error).__name__}: {error}") from error
+    return tidy_outputs(outputs, count_rows(x))
+
+
+def _runner(model: Any, scores: bool) -> Callable[[Any], Any]:
+    if is_module(model):
+        return _module_runner(model)
+    if not is_model(model):
+        raise RiskcertError(
+            f"A model must have predict or be callable, and a {type(model).__name__} does neither."
+        )
+    for method in ("predict_proba", "decision_function") if scores else ("predict",):
+        if hasattr(model, method):
+            return getattr(model, method)
+    if not callable(model):
+        raise RiskcertError(
+            "This loss needs scores, but the model has no predict_proba or decision_function."
+        )
+    return model
+
+
+def _module_runner(module: Any) -> Callable[[Any], np.ndarray]:
+    import torch
+
+    frozen = copy.deepcopy(module).eval()
+    like = next(frozen.parameters(), torch.empty(0))
+
+    def run(x: Any) -> np.ndarray:
+        outputs = []
+        for start in range(0, count_rows(x), _BATCH_ROWS):
+            batch = _take(x, np.arange(start, min(start + _BATCH_ROWS, count_rows(x))))
+            batch = batch if torch.is_tensor(batch) else torch.tensor(np.asarray(batch))
+            with torch.no_grad():
+                result = frozen(batch.to(like) if batch.is_floating_point() else batch.to(like.device))
+            outputs.append(array_of(getattr(result, "logits", result), "The module's output"))
+        return np.concatenate(outputs)
+
+    return run
+
+
+def _take(x: Any, rows: np.ndarray) -> Any:
+    if hasattr(x, "iloc"):
+        return x.iloc[rows]
+    if issparse(x):
+        return x.tocsr()[rows]
+    return x[rows] if hasattr(x, "shape") else [x[row] for row in rows]
+
+
+def _alike(again: np.ndarray, first: np.ndarray) -> bool:
+    if again.shape != first.shape:
+        return False
+    if (
+        again.dtype.kind == first.dtype.kind == "f"
+    ):  # Sums are rounded differently in a batch of another size.
+        scale = np.abs(first[np.isfinite(first)]).max(initial=0)
+        return np.allclose(again, first, rtol=0, atol=_ROUNDING * scale, equal_nan=True)
+    labels = Labels.sorted_from([again, first])
+    return np.array_equal(labels.indices(again), labels.indices(first))
