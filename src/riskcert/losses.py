@@ -4,7 +4,7 @@ Losses are carried as whole numbers of `1/levels`, rounded up, so sums are exact
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
@@ -164,8 +164,9 @@ class Custom(Loss):
     """`function(predictions, targets)` on NumPy arrays, one value in [0, 1] for each row."""
 
     function: Callable[[np.ndarray, np.ndarray], Any] | None = None
-    needs_scores: bool = False  # type: ignore[misc]
-    regression: bool = False  # type: ignore[misc]
+    # Keywords only: as fields of the base class, these would otherwise come before `function`.
+    needs_scores: bool = field(default=False, kw_only=True)  # type: ignore[misc]
+    regression: bool = field(default=False, kw_only=True)  # type: ignore[misc]
     name = "custom"
     words = "mean of the issuer's own loss"
     levels = LEVELS

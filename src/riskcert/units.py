@@ -61,7 +61,8 @@ def _group_codes(groups: Any, rows: int) -> np.ndarray:
     """Number the groups by first appearance, so that their names and types don't matter."""
     import pandas as pd
 
-    names = np.asarray(groups)
+    # NumPy would turn a NaN in a list of strings into the name "nan".
+    names = np.asarray(groups, dtype=object if isinstance(groups, list | tuple) else None)
     if names.shape != (rows,):
         raise RiskcertError(
             f"groups has shape {names.shape}, but there are {rows} rows. Give one for each row."
