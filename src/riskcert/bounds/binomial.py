@@ -69,7 +69,8 @@ def _excluded(k: int, n: int, p: float, log_delta: float, log_rest: float, step:
     # The rounding of the odds compounds over the terms of a tail, which number up to 10 √min(k, n − k).
     margin = 1e-10 + 1e-14 * math.sqrt(min(k, n - k))
     # Sum whichever tail leads away from the mean: its terms fall, and a tail near 1 loses no digits.
-    if (k - n * p) * step >= 0:
+    pivot = k - step if log_delta > log_rest else k
+    if (pivot - n * p) * step >= 0:
         return _log_tail(k, n, p, step) + margin < -raised(-log_delta)
     return _log_tail(k - step, n, p, -step) - margin > log_rest
 
