@@ -91,7 +91,7 @@ def summary(certificate: Certificate) -> str:
     lines += ["", *context(certificate)]
     if len(certificate.claims) > 1:
         lines += ["", "These claims all hold together:"]
-        width = max(len(claim_name(claim)) for claim in certificate.claims)
+        width = min(60, max(len(claim_name(claim)) for claim in certificate.claims))
         for claim in certificate.claims:
             rules = " + ".join(step.rule for step in claim.steps)
             vacuous = " (vacuous)" if claim.bound >= 1 else ""
