@@ -110,3 +110,15 @@ def test_rare_levels_reach_the_sparse_features():
     features = Schema.fit(frame).encode(frame)
     assert features.dense.shape == (180, 49)
     np.testing.assert_array_equal(features.dense[:, :48].sum(axis=1) + features.sparse.sum(axis=1), 1)
+
+
+def test_a_category_is_known_in_another_case_or_with_other_spaces():
+    schema = Schema.fit(pd.DataFrame({"town": ["New York", "Ulm"] * 5}))
+    typed, known = (pd.DataFrame({"town": [town]}) for town in ("NEW\u00a0york", "New York"))
+    np.testing.assert_array_equal(schema.encode(typed).dense, schema.encode(known).dense)
+
+
+def test_a_later_file_with_the_other_decimal_mark_is_not_misread():
+    schema = Schema.fit(pd.DataFrame({"size": ["1.5", "2.25"] * 5}))
+    with pytest.raises(RiskcertError, match=r"'1,234'.*--decimal"):
+        schema.encode(pd.DataFrame({"size": ["1,5", "1,234"]}))

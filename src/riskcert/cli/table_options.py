@@ -71,3 +71,7 @@ loss_options = bundle(
     ),
 )
 """Gives the command `loss`: a `Loss`, or `LabelledCosts` for `--costs`."""
+
+trusted_option = click.option(
+    "--trusted", multiple=True, metavar="NAME", help="A type that a saved estimator may use. Repeatable."
+)

@@ -72,6 +72,7 @@ def spelling_of(cells: pd.Series) -> pa.Array:
         (r"^(\d{4}-\d\d-\d\d)T(\d\d:)", r"\1 \2"),
         (r"^(\d{4}-\d\d-\d\d) 00:00:00(\.0+)?$", r"\1"),
         (r"\r\n?", "\n"),
+        (r"\p{Zs}", " "),
     ):
         text = pc.replace_substring_regex(text, pattern, replacement)
     return text.take(pa.array(codes, mask=codes < 0))

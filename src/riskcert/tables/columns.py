@@ -185,8 +185,9 @@ class Category(Column, frozen=True):
         return csr_array((np.ones(rows.size, np.float32), (rows, ranks[rows])), shape=shape)
 
     def _ranks(self, cells: pd.Series) -> np.ndarray:
-        """An unseen level ranks last, and sets no indicator."""
-        ranks = pc.index_in(_levels(cells), pa.array(self.levels, pa.large_string()))
+        """A level is matched exactly or else in any letter case. An unseen one ranks last."""
+        text, levels = _levels(cells), pa.array(self.levels, pa.large_string())
+        ranks = pc.coalesce(pc.index_in(text, levels), pc.index_in(*map(pc.utf8_lower, (text, levels))))
         return np.asarray(ranks.fill_null(len(self.levels)))
 
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import pandas as pd
 
 from riskcert.errors import RiskcertError
 from riskcert.losses import CostMatrix
 from riskcert.outputs import PathLike
 from riskcert.tables.reading import ReadOptions, labels_of, numbers_of, read_table
+from riskcert.tables.targets import spelt
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class LabelledCosts:
         table = read_table(path, ReadOptions(header_row=1))
         try:
             first, *others = table.columns
-            true, predicted = list(labels_of(table, first)), _spelt(others)
+            true, predicted = list(labels_of(table, first)), spelt(others)
             if len(set(true)) < len(true) or sorted(true) != sorted(predicted):
                 raise RiskcertError(
                     "Name each class once in the first column (true) and once in the header (predicted). "
@@ -39,15 +39,10 @@ class LabelledCosts:
 
     def for_classes(self, labels: Sequence[object] | np.ndarray) -> CostMatrix:
         """The costs among these classes, in their order."""
-        names = _spelt(labels)
+        names = spelt(labels)
         if absent := [name for name in names if name not in self.labels]:
             raise RiskcertError(
                 f"The cost matrix lacks the classes {absent[:20]}. Add a row and a column for each."
             )
         order = [self.labels.index(name) for name in names]
         return CostMatrix(np.asarray(self.matrix.costs)[np.ix_(order, order)])
-
-
-def _spelt(labels: Sequence[object] | np.ndarray) -> list[str]:
-    """Labels as a table's target column spells them: 1.0 is 1."""
-    return list(labels_of(pd.DataFrame({"label": [str(label) for label in labels]}), "label"))

@@ -51,8 +51,12 @@ def read_numbers(cells: pd.Series, mark: Mark | None, unit: str = "") -> np.ndar
     refuse_first(cells, np.isinf(values), f"which is not finite. {STRAY_ADVICE}")
     if is_typed_number(cells):
         return values
-    if mark == "," and matches(text_of(cells), ",").any():
-        refuse_point_thousands(cells, unit)
+    if mark and matches(text_of(cells), ",").any():
+        bare = bare_numbers(text_of(cells), unit)
+        if _shows(bare, "," if mark == "." else "."):  # a later file, saved the other way
+            refuse_first(cells, matches(bare, AMBIGUOUS[","]), _MARK_ADVICE)
+        if mark == ",":
+            refuse_point_thousands(cells, unit)
     unread = cells[np.isnan(values)]
     text = text_of(unread)
     refuse_first(unread, matches(bare_numbers(text, unit), AMBIGUOUS[","]), _MARK_ADVICE)

@@ -91,6 +91,8 @@ def _read(path: Path, options: ReadOptions) -> pd.DataFrame:
     suffix = path.suffix.lower()
     if suffix in (".parquet", ".pq"):
         return _read_parquet(path)
+    if suffix == ".npz":
+        raise RiskcertError("This holds arrays, and a table is needed: CSV, TSV, Parquet or Excel.")
     if suffix in _WORKBOOKS:
         return _assemble(sheet_records(path, options.sheet), options, "row")
     return _assemble(text_records(path, options.separator, options.encoding), options, "line")

@@ -98,6 +98,13 @@ class Schema(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 sparse.append(column.sparse(cells))
         return Features(dense, hstack(sparse, format="csr"))
 
+    def require_readable(self, frame: pd.DataFrame | np.ndarray) -> None:
+        """Refuse now the cells that `encode` would refuse after a long fit."""
+        frame = as_frame(frame)
+        for column in self.columns:
+            if isinstance(column, Number | Date):
+                column.dense(frame[column.name])
+
     def describe(self) -> str:
         """One line on how the columns were read."""
         counts: Counter[type] = Counter(type(column) for column in self.columns)

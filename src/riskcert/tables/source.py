@@ -13,5 +13,8 @@ class TableFile:
     path: Path
     options: ReadOptions = field(default_factory=ReadOptions)
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def read(self) -> pd.DataFrame:
         return read_table(self.path, self.options)

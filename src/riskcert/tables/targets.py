@@ -54,6 +54,11 @@ def labels_of(frame: pd.DataFrame, column: str) -> np.ndarray:
     return np.asarray(text, dtype=object)
 
 
+def spelt(labels: Iterable[object]) -> list[str]:
+    """Labels as a table's target column spells them: 1.0 is 1."""
+    return list(labels_of(pd.DataFrame({"label": [str(label) for label in labels]}), "label"))
+
+
 def numbers_of(frame: pd.DataFrame, column: str) -> np.ndarray:
     """Each row's finite number, as float64."""
     cells = frame[find_column(frame, column)]
