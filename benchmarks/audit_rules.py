@@ -20,6 +20,7 @@ from scipy.stats import binom
 
 from riskcert.bounds.chain import evaluate, ledger
 from riskcert.bounds.rules.ensemble import EnsembleCatoni, EnsembleDirect, EnsembleTransfer
+from riskcert.bounds.rules.finite import FinitePosterior, VoteCommittee, VotePlurality, VoteTandem
 from riskcert.bounds.rules.fixed import Holdout, SingleDraw
 from riskcert.bounds.rules.posterior import Catoni, PacBayesKl
 from riskcert.bounds.rules.recursive import Recursive, Stage
@@ -268,6 +269,43 @@ def tandem_memoriser(rng):
     return below(0.05, bound(step), {"no lambda": bound(replace(step, mean_log_ratio=0.0))})
 
 
+def finite_picker(rng):
+    """All the weight goes to the luckiest member."""
+    m, members = 100, 2000
+    rate = luckiest(rng, members, m, 0.5) / m
+    step = FinitePosterior(delta=DELTA, members=members, m=m, rate=rate, kl=math.log(members))
+    return below(0.5, bound(step), {"no KL": bound(replace(step, kl=0.0))})
+
+
+def finite_tandem_memoriser(rng):
+    """The members are all the `2^36` labellings of 36 of the rows. The weight goes to the right one."""
+    m, memorised = 37, 36
+    rate = rng.binomial(m - memorised, 0.5) / m
+    step = VoteTandem(delta=DELTA, members=2**memorised, m=m, rate=rate, kl=memorised * math.log(2))
+    return below(0.5, bound(step), {"no KL": bound(replace(step, kl=0.0))})
+
+
+def plurality_tie(rng):
+    """On a fifth of the rows, ten members give ten labels, and the tie goes the wrong way."""
+    m = 20_000
+    hard, both_err, agree = rng.binomial(m, 0.2) / m, 0.81, 0.09
+    step = VotePlurality(delta=DELTA, members=10, m=m, rate=hard * (both_err + agree) / 2, kl=0.0)
+    return below(
+        0.2, bound(step), {"unlike mistakes count for nothing": bound(replace(step, rate=hard * agree))}
+    )
+
+
+def committee_picker(rng):
+    """The best three of 30 members that guess. Their vote guesses too."""
+    m, members = 200, 30
+    wrong = rng.random((members, m)) < 0.5
+    best = wrong[np.argsort(wrong.sum(axis=1))[:3]]
+    step = VoteCommittee(
+        delta=DELTA, members=members, m=m, voters=3, errors=int((best.sum(axis=0) > 1).sum())
+    )
+    return below(0.5, bound(step), {"no charge for the choice": bound(replace(step, members=3))})
+
+
 # Each β is the best against its learner, so that Catoni's bound has no room either.
 _MEMORISER_BETA, _PICKER_BETA = math.log(4), 0.7
 _TRIALS = {
@@ -294,5 +332,9 @@ _TRIALS = {
     "single-draw, a vote of memorisers": vote_as_one_draw,
     "vote-first-order and ensemble-tandem together": vote_by_a_whisker,
     "ensemble-tandem, memoriser": tandem_memoriser,
+    "finite-posterior, picker": finite_picker,
+    "vote-tandem, memoriser": finite_tandem_memoriser,
+    "vote-plurality, a tie of ten labels": plurality_tie,
+    "vote-committee, picker": committee_picker,
 }
 CASES = [Case(name, trial, DELTA) for name, trial in _TRIALS.items()]

@@ -4,10 +4,11 @@ import functools
 import hashlib
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import jinja2
+import msgspec
 
+from riskcert.bounds.step import Step
 from riskcert.certificate import charts, summary
 from riskcert.certificate.arithmetic import check_arithmetic, distinct_steps
 from riskcert.certificate.folder import StoredFiles
@@ -79,12 +80,12 @@ def _per_class(certificate: Certificate) -> dict[str, dict[tuple[int, str], dict
     return tables
 
 
-def _facts(step: Any) -> list[tuple[str, str]]:
+def _facts(step: Step) -> list[tuple[str, str]]:
     """A step's own fields, so that a new rule needs no change here."""
     shown = []
-    for name in step.__struct_fields__:
-        value = getattr(step, name)
-        if name in ("id", "delta", "choices") or value is None or (name, value) == ("levels", 1):
+    for field in msgspec.structs.fields(step):
+        name, value = field.name, getattr(step, field.name)
+        if name in Step.__struct_fields__ or value == field.default:
             continue
         if isinstance(value, list | dict):
             text = f"{len(value):,} entries"
