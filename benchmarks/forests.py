@@ -44,7 +44,8 @@ def compare(folder: Path, seed: int, max_samples: float | None) -> None:
         cells = [
             f" {result.bounds[r]:.4f} ({np.mean(result.predict(x[test], r) != y[test]):.4f})" for r in RULES
         ]
-        start = f"{name:<10}{published:>10.4f}{result.bound / published:>7.2f}{np.count_nonzero(result.weights):>7}"
+        voters = np.count_nonzero(result.weights)
+        start = f"{name:<10}{published:>10.4f}{result.bound / published:>7.2f}{voters:>7}"
         print(start, *cells, f" ({1 - forest.score(x[test], y[test]):.4f})", flush=True)
 
 

@@ -50,13 +50,13 @@ def certify_holdout(
     """
     share, chosen = exact_share("delta", delta), loss if isinstance(loss, LabelledCosts) else as_loss(loss)
     if is_model(model):
-        refuse_seen_rows(model, data)
+        refuse_seen_rows(model, data, groups)
     classes = getattr(model, "classes_", None) if classes is None else classes
     outcomes = outcomes_of(*_run(model, data, chosen), chosen, classes)
     return _issue(outcomes, groups, share, per_class, None)
 
 
-def certify_table(
+def certify_file(
     path: Path, columns: Columns, *, delta: Probability, loss: Loss | LabelledCosts, per_class: bool
 ) -> "HoldoutResult":
     """The same from a table that holds the predictions."""
@@ -126,7 +126,7 @@ class HoldoutResult(Saved):
         units, stated = Units(len(y), groups), self.certificate
         if _data_record(outcomes, units) != stated.data:
             raise VerificationError(
-                "The digest or the number of these predictions, targets and groups is not the certified one."
+                "This is other data: its predictions, targets or groups lack the recorded digest."
             )
         counts = {
             claim.scope: _counts(claim)
@@ -148,11 +148,13 @@ class HoldoutResult(Saved):
         if isinstance(data, TableFile) and columns is not None:
             frame = read_table(data.path, columns.reading if data.options == ReadOptions() else data.options)
             return columns.take(frame, loss.regression)[:3]
+        model = self._supplied.model
+        if model is not None and not isinstance(data, tuple | list):
+            data = pair_of(data)
         if not isinstance(data, tuple | list) or len(data) != 2 + self.certificate.data.grouped:
             raise RiskcertError(
                 "Pass data=(predictions, y), or data=(x, y) and model=. Add the groups third, if there were any."
             )
-        model = self._supplied.model
         outputs, y = _run(data[0], data[1], loss) if model is None else _run(model, data[:2], loss)
         return outputs, y, data[2] if len(data) == 3 else None
 

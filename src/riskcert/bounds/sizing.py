@@ -17,7 +17,7 @@ from riskcert.bounds.rules.sampling import Pairs
 from riskcert.bounds.step import Proved, Step
 from riskcert.errors import RiskcertError
 
-MOST_NEEDED = 10**10
+MOST_NEEDED = 10**9
 QUANTITIES = ("rows", "draws", "members")
 
 

@@ -36,12 +36,12 @@ def command(
 ) -> None:
     """Certify any fixed model from its predictions on unseen rows."""
     from riskcert.fixed.files import Columns
-    from riskcert.holdout import certify_table
+    from riskcert.holdout import certify_file
     from riskcert.outputs import require_free_folder
 
     if out is not None:
         require_free_folder(out)
-    result = certify_table(data, Columns(**columns), delta=delta, loss=loss, per_class=per_class)
+    result = certify_file(data, Columns(**columns), delta=delta, loss=loss, per_class=per_class)
     notes = list(result.certificate.checked)
     if out is not None:
         result.save(out)

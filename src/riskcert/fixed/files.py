@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from riskcert.errors import RiskcertError
-from riskcert.fixed.labels import spelt
 from riskcert.tables.cells import spelling_of
 from riskcert.tables.numerals import decimal_mark, read_numbers
 from riskcert.tables.reading import ReadOptions, find_column, labels_of, numbers_of
+from riskcert.tables.targets import spelt
 
 
 class Columns(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):

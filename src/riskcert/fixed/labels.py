@@ -10,7 +10,6 @@ import pandas as pd
 
 from riskcert.errors import RiskcertError
 from riskcert.losses import NO_CLASS
-from riskcert.tables.targets import labels_of
 
 
 def array_of(values: Any, what: str) -> np.ndarray:
@@ -39,11 +38,6 @@ def distinct(values: np.ndarray) -> list[Any]:
 
 def plain(label: Any) -> Any:
     return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
-
-
-def spelt(labels: Sequence[Any]) -> list[str]:
-    """As the target column of a table file spells them."""
-    return list(labels_of(pd.DataFrame({"label": [str(label) for label in labels]}), "label"))
 
 
 class Labels:

@@ -1,8 +1,7 @@
 """What a fixed model says about each row: an estimator, a PyTorch module or a function."""
 
-import copy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,6 +30,8 @@ def is_riskcert_predictor(model: Any) -> bool:
 
 
 def count_rows(x: Any) -> int:
+    if isinstance(x, Mapping) and x:
+        return count_rows(next(iter(x.values())))
     try:
         return int(x.shape[0]) if hasattr(x, "shape") else len(x)
     except (TypeError, IndexError) as error:
@@ -41,8 +42,12 @@ def count_rows(x: Any) -> int:
 
 def pair_of(data: Any) -> tuple[Any, np.ndarray]:
     """`(x, y)`, where `y` has a value for each row."""
+    if _is_dataset(data):
+        from riskcert.neural.sources import DatasetSource
+
+        data = data, DatasetSource(data).targets
     if not isinstance(data, tuple | list) or len(data) != 2:
-        raise RiskcertError("data must be a pair (x, y).")
+        raise RiskcertError("data must be a pair (x, y), or a map-style Dataset for a PyTorch module.")
     x, y = data[0], targets_of(data[1])
     if count_rows(x) != len(y):
         raise RiskcertError(
@@ -133,23 +138,29 @@ def _runner(model: Any, scores: bool) -> Callable[[Any], Any]:
 def _module_runner(module: Any) -> Callable[[Any], np.ndarray]:
     import torch
 
-    frozen = copy.deepcopy(module).eval()
-    like = next(frozen.parameters(), torch.empty(0))
+    from riskcert.neural.network import call, private_copy
+    from riskcert.neural.rows import Inputs
 
+    frozen = private_copy(module).eval()
+    device = next(frozen.parameters(), torch.empty(0)).device
+
+    @torch.no_grad()
     def run(x: Any) -> np.ndarray:
-        outputs = []
-        for start in range(0, count_rows(x), _BATCH_ROWS):
-            batch = _take(x, np.arange(start, min(start + _BATCH_ROWS, count_rows(x))))
-            batch = batch if torch.is_tensor(batch) else torch.tensor(np.asarray(batch))
-            with torch.no_grad():
-                result = frozen(batch.to(like) if batch.is_floating_point() else batch.to(like.device))
-            outputs.append(array_of(getattr(result, "logits", result), "The module's output"))
-        return np.concatenate(outputs)
+        batches = Inputs.to_predict(x).batches(_BATCH_ROWS, device)
+        return np.concatenate([array_of(call(frozen, batch), "The scores") for _, batch in batches])
 
     return run
 
 
+def _is_dataset(data: Any) -> bool:
+    return "torch" in sys.modules and isinstance(data, sys.modules["torch"].utils.data.Dataset)
+
+
 def _take(x: Any, rows: np.ndarray) -> Any:
+    if _is_dataset(x):
+        return sys.modules["torch"].utils.data.Subset(x, rows.tolist())
+    if isinstance(x, Mapping):
+        return {key: _take(value, rows) for key, value in x.items()}
     if hasattr(x, "iloc"):
         return x.iloc[rows]
     if issparse(x):

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from riskcert.errors import RiskcertError
-from riskcert.fixed.labels import Labels, require_comparable, spelt
+from riskcert.fixed.labels import Labels, require_comparable
 from riskcert.fixed.models import numbers_in
 from riskcert.losses import NO_CLASS, CostMatrix, Custom, Loss
 from riskcert.tables.costs import LabelledCosts
 from riskcert.tables.digest import table_digest
+from riskcert.tables.targets import spelt
 
 
 @dataclass(frozen=True)

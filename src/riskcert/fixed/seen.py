@@ -4,21 +4,38 @@ from typing import Any
 
 from riskcert.certificate.folder import Findings, Saved
 from riskcert.errors import RiskcertError
-from riskcert.fixed.models import is_module
+from riskcert.fixed.models import is_module, pair_of
 
 UNSEEN = "{} was fixed before these rows were seen: they neither trained it nor helped to tune or choose it."
 
 
-def refuse_seen_rows(model: Any, data: Any) -> None:
+def refuse_seen_rows(model: Any, data: Any, groups: Any = None) -> None:
+    """Looks inside pipelines and searches. A saved predictor may have a `refuse_seen_rows(x)` of its own."""
+    x, y = pair_of(data)
     if is_module(model):
         from riskcert.neural import provenance
 
-        provenance.refuse_seen_rows(model, data)
-        return
-    parts = vars(model).values() if hasattr(model, "certificate_") else [model]
-    for saved in (part for part in parts if isinstance(part, Saved)):
-        try:
-            saved.audit(data, Findings())
-        except RiskcertError:
-            continue
-        raise RiskcertError("riskcert fitted this model on these rows. Pass rows that it never saw.")
+        provenance.refuse_seen_rows(model, (x, y))
+    elif isinstance(model, Saved):
+        if hasattr(model, "refuse_seen_rows"):
+            model.refuse_seen_rows(x)
+        if _was_certified_on(model, (x, y)) or (
+            groups is not None and _was_certified_on(model, (x, y, groups))
+        ):
+            raise RiskcertError("riskcert fitted this model on these rows. Pass rows that it never saw.")
+    elif hasattr(model, "certificate_"):
+        refuse_seen_rows(model.predictor_, data, groups)
+    elif hasattr(model, "best_estimator_"):
+        refuse_seen_rows(model.best_estimator_, data, groups)
+    elif hasattr(model, "named_steps") and hasattr(model[-1], "certificate_"):
+        refuse_seen_rows(model[-1], (model[:-1].transform(x) if len(model) > 1 else x, y), groups)
+    elif hasattr(model, "__self__"):  # A bound method, such as `model.predict`.
+        refuse_seen_rows(model.__self__, data, groups)
+
+
+def _was_certified_on(saved: Saved, data: Any) -> bool:
+    try:
+        saved.audit(data, Findings())
+    except RiskcertError:
+        return False
+    return True

@@ -13,7 +13,7 @@ from riskcert.errors import RiskcertError
 from riskcert.fixed.labels import plain
 from riskcert.fixed.seen import UNSEEN, refuse_seen_rows
 from riskcert.forests import bagging
-from riskcert.forests.members import Layout, OwnMembers, TreeMembers
+from riskcert.forests.members import Layout, OwnMembers, TreeMembers, row_fingerprints
 from riskcert.forests.predictor import CertifiedForest
 from riskcert.forests.trees import Tree
 from riskcert.forests.voting import MOST_VOTERS, Evidence
@@ -42,7 +42,7 @@ def certify_forest(
     for tree in trees:
         tree.audit(len(layout.classes))
     unseen = np.stack([np.packbits(np.bincount(bag, minlength=len(targets)) == 0) for bag in bags])
-    members = TreeMembers(layout, trees, unseen)
+    members = TreeMembers(layout, trees, unseen, np.sort(row_fingerprints(x)))
     evidence = members.evidence(
         x, targets, lambda at, leaves: bagging.replay(fitted[at], leaves[bags[at]], targets[bags[at]])
     )

@@ -13,13 +13,13 @@ from sklearn.utils import check_array
 
 from riskcert.errors import RiskcertError
 from riskcert.fixed.files import number_columns
-from riskcert.fixed.labels import Labels, require_comparable, spelt
+from riskcert.fixed.labels import Labels, require_comparable
 from riskcert.fixed.models import pair_of, predictions_of
 from riskcert.forests.trees import Tree
 from riskcert.forests.voting import Evidence
 from riskcert.tables.digest import table_digest
 from riskcert.tables.source import TableFile
-from riskcert.tables.targets import find_column, labels_of
+from riskcert.tables.targets import find_column, labels_of, spelt
 
 
 class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -74,6 +74,8 @@ class TreeMembers:
     trees: Sequence[Tree]
     unseen: np.ndarray
     """(trees, rows): out-of-bag marks, packed into bits."""
+    fingerprints: np.ndarray
+    """Of the rows that the forest was fitted on, sorted."""
 
     def answers(self, x: Any, voters: np.ndarray) -> tuple[np.ndarray, Labels]:
         x = self.layout.features(x)
@@ -97,15 +99,26 @@ class TreeMembers:
 
 
 def rows_digest(x: Any, targets: np.ndarray) -> str:
-    """The same for a sparse table and its dense twin."""
-    cells = csr_array(x, copy=True)
-    cells.sum_duplicates()
-    cells.eliminate_zeros()
+    starts, cells = _cells(x)
     digest = hashlib.sha256()
-    for whole_numbers in (np.array(cells.shape), cells.indptr, cells.indices, targets):
-        digest.update(whole_numbers.astype("<i8").tobytes())
-    digest.update(np.nan_to_num(cells.data, nan=np.inf).astype("<f4").tobytes())  # NaNs differ in their bits.
+    for numbers in (np.array(x.shape), starts, cells, targets):
+        digest.update(numbers.astype("<i8").tobytes())
     return digest.hexdigest()
+
+
+def row_fingerprints(x: Any) -> np.ndarray:
+    starts, cells = _cells(x)
+    sums = np.concatenate([np.zeros(1, np.uint64), np.cumsum(pd.util.hash_array(cells), dtype=np.uint64)])
+    return np.diff(sums[starts])
+
+
+def _cells(x: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Where each row starts, and each non-zero cell's column and bits: alike for dense and sparse tables."""
+    table = csr_array(x, copy=True)
+    table.sum_duplicates()
+    table.eliminate_zeros()
+    bits = np.nan_to_num(table.data, nan=np.inf).view(np.uint32)  # NaNs differ in their bits.
+    return table.indptr, table.indices.astype(np.int64) << 32 | bits
 
 
 @dataclass(frozen=True)

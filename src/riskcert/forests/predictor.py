@@ -13,10 +13,13 @@ from riskcert.certificate.folder import Findings, Saved, Supplied
 from riskcert.certificate.reading import parse
 from riskcert.certificate.records import Certificate, Claim
 from riskcert.errors import RiskcertError, VerificationError
+from riskcert.fixed.models import count_rows
+from riskcert.fixed.seen import refuse_seen_rows
 from riskcert.forests import trees
-from riskcert.forests.members import Layout, OwnMembers, TreeMembers, rows_digest
+from riskcert.forests.members import Layout, OwnMembers, TreeMembers, row_fingerprints, rows_digest
 from riskcert.forests.voting import MOST_VOTERS, Evidence, vote
 from riskcert.forests.weighting import ALLOWANCE, MOST_WEIGHT, RULES, divergence
+from riskcert.overlap import require_no_overlap
 
 _MANIFEST, _ARRAYS = "forest.json", "forest.safetensors"
 _FORMAT = 1
@@ -67,6 +70,15 @@ class CertifiedForest(Saved):
         answers, labels = self._members.answers(x, voters)
         return labels.take(vote(answers, weights[voters]))
 
+    def refuse_seen_rows(self, x: Any) -> None:
+        """Refuse rows that include some that the members were fitted on."""
+        if isinstance(self._members, TreeMembers):
+            fingerprints = row_fingerprints(self._members.layout.features(x))
+            require_no_overlap((self._members.fingerprints,), fingerprints, "forest")
+        else:
+            for model in self._members.models:
+                refuse_seen_rows(model, (x, np.zeros(count_rows(x))))
+
     def __str__(self) -> str:
         return str(self.certificate)
 
@@ -78,6 +90,7 @@ class CertifiedForest(Saved):
         arrays, layout = {"weights": self._weights}, None
         if isinstance(self._members, TreeMembers):
             arrays |= {**trees.pack(self._members.trees), "unseen": self._members.unseen}
+            arrays["fingerprints"] = self._members.fingerprints
             layout = self._members.layout
         return {
             _MANIFEST: msgspec.json.encode(_Manifest(_FORMAT, layout)),
@@ -106,8 +119,8 @@ class CertifiedForest(Saved):
         )
         _require(len(set(layout.classes)) == len(layout.classes), "A class is listed twice")
         _require(1 <= layout.width <= _MOST_COLUMNS, "The number of columns is out of range")
-        members = TreeMembers(layout, trees.unpack(arrays, count, layout.width, len(layout.classes)), unseen)
-        return cls(certificate, members, weights)
+        stored = trees.unpack(arrays, count, layout.width, len(layout.classes))
+        return cls(certificate, TreeMembers(layout, stored, unseen, arrays["fingerprints"]), weights)
 
     def audit(self, data: Any, findings: Findings) -> None:
         findings.checked.append("Each vote's KL, or its number of voters, is that of its saved weights.")

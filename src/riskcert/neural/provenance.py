@@ -4,16 +4,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import bdtrc
 from torch import nn
 
-from riskcert.errors import RiskcertError
 from riskcert.neural.attributes import SEEN
 from riskcert.neural.rows import Inputs
+from riskcert.overlap import require_no_overlap
 
 CALLERS_WORD = "The prior (its weights, scales and code) was made without the bound rows, as the caller says."
-
-_CHANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,8 @@ class History:
     """What was picked by looking at the bound rows, and out of how many options."""
     assumed: tuple[str, ...] = (CALLERS_WORD,)
     checked: tuple[str, ...] = ()
+    forecast: float | None = None
+    """The error to expect, judged without the bound rows, if a posterior should stay within a few nats."""
 
     def trained_on(self, rows: Inputs) -> "History":
         prints = np.sort(rows.fingerprints)
@@ -55,27 +54,5 @@ def refuse_seen_rows(model: nn.Module, data: Any) -> None:
 
 
 def require_unseen(seen: tuple[np.ndarray, ...], rows: Inputs, what: str) -> None:
-    for earlier in seen:
-        if _shares_rows(earlier, rows.fingerprints):
-            count = np.isin(rows.fingerprints, earlier).sum()
-            raise RiskcertError(
-                f"The {what} was trained on {count:,} of these {len(rows):,} rows, so a bound on them would "
-                f"be false. Use only rows that the {what} has never seen."
-            )
-
-
-def _shares_rows(earlier: np.ndarray, later: np.ndarray) -> bool:
-    """Whether the sets overlap by more than the repeats within each can explain.
-
-    Independent rows are exchangeable, so the two copies of a repeated row fall anywhere among them.
-    """
-    if np.array_equal(earlier, np.sort(later)):
-        return True
-    _, codes, copies = np.unique(np.concatenate([earlier, later]), return_inverse=True, return_counts=True)
-    in_earlier = np.bincount(codes[: len(earlier)], minlength=len(copies))
-    across = int(((copies == 2) & (in_earlier == 1)).sum())
-    if across == 0 or across == (copies > 1).sum():
-        return across > 0
-    total = len(codes)
-    chance = 2 * len(earlier) * len(later) / (total * (total - 1))
-    return bool(bdtrc(across - 1, int((copies == 2).sum()), chance) < _CHANCE)
+    if seen:
+        require_no_overlap(seen, rows.fingerprints, what)
