@@ -14,7 +14,9 @@ from riskcert.progress import progress
 
 EPOCHS = 30
 MOST_VISITS = 1_500_000
-FILTER_RATE = 0.06
+FILTER_TRAVEL = 1.3
+"""The filters' rate times the root of the number of steps: longer runs want smaller steps."""
+LARGEST_FILTER_RATE = 0.1
 OTHER_RATE = 0.01
 DISTORTED_SHARE = 0.92
 """The last steps see the images as they are, which also settles BatchNorm's statistics on them."""
@@ -30,19 +32,19 @@ def train_image_prior(
     epochs = (
         min(EPOCHS, math.ceil(MOST_VISITS / max(count, 1))) if epochs is None else whole("epochs", epochs)
     )
-    if count < 2:
+    if count < 2 or epochs == 0:
         model.eval()
         return
     device = torch.device(device)
     size = min(128, max(16, math.isqrt(count)))
     criterion = criterion_for(rows)
     with training(model, seed, device) as generator, progress("Training the prior") as report:
-        probed = min(PROBED_ROWS, PROBED_VALUES // rows.batch(torch.arange(1).numpy())[PLAIN].numel())
+        probed = min(PROBED_ROWS, PROBED_VALUES // rows.batch(slice(1))[PLAIN].numel())
         probe = torch.randperm(count, generator=generator)[: max(probed, 2)].numpy()
         labels = torch.tensor(rows.targets[probe])
         distortions = suitable_distortions(rows.batch(probe)[PLAIN], labels, generator)
-        nn.Module.to(model, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        descent = Descent(_optimisers(model))
+        model.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        descent = Descent(_optimisers(model, epochs * max(1, count // size)))
         for epoch in range(epochs):
             batches = shuffled_batches(count, size, generator)
             for step, index in enumerate(batches):
@@ -55,13 +57,14 @@ def train_image_prior(
                 descent.step(criterion(scores.float(), rows.targets[index]), done)
                 report(done)
         # safetensors stores only contiguous tensors.
-        nn.Module.to(model, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
 
-def _optimisers(model: nn.Module) -> list[torch.optim.Optimizer]:
+def _optimisers(model: nn.Module, steps: int) -> list[torch.optim.Optimizer]:
     filters = [parameter for parameter in model.parameters() if parameter.ndim == 4]
     others = [parameter for parameter in model.parameters() if parameter.ndim != 4]
-    return [FilterMuon(filters, FILTER_RATE), torch.optim.AdamW(others, OTHER_RATE, betas=(0.9, 0.99))]
+    rate = min(LARGEST_FILTER_RATE, FILTER_TRAVEL / math.sqrt(steps))
+    return [FilterMuon(filters, rate), torch.optim.AdamW(others, OTHER_RATE, betas=(0.9, 0.99))]
 
 
 def _has_bfloat16(device: torch.device) -> bool:

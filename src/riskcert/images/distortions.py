@@ -12,7 +12,7 @@ SHIFT = 1 / 14
 TURN = 0.2
 STRETCH = 0.12
 BEND = 0.035
-KEPT_SKILL = 0.7
+KEPT_SKILL = 0.55
 
 
 def mirror(images: Tensor, generator: torch.Generator) -> Tensor:

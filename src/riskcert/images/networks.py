@@ -4,37 +4,24 @@ import math
 
 from torch import nn
 
-WIDTHS = (40, 80, 160)
+CONVOLUTIONS = ((16, math.inf), (40, 14), (80, 7), (80, math.inf), (160, 6), (160, math.inf))
+"""Each one's channels, and the smallest side that is halved after it."""
 LARGEST_SIDE = 40
 """The first layer strides over larger images, so the cost of a row hardly grows with their size."""
 
 
 def conv_network(channels: int, height: int, width: int, classes: int) -> nn.Sequential:
-    """Three stages of two convolutions and a linear head, for `(N, channels, height, width)` in [0, 1].
-
-    Each stage pools straight after its first convolution, so the rest runs on a quarter of the pixels.
-    """
-    stride = _first_strides(height, width)
-    sides = [math.ceil(height / stride[0]), math.ceil(width / stride[1])]
+    """Six convolutions with BatchNorm and a linear head, for `(N, channels, height, width)` in [0, 1]."""
+    down, across = math.ceil(height / LARGEST_SIDE), math.ceil(width / LARGEST_SIDE)
+    height, width = math.ceil(height / down), math.ceil(width / across)
     layers: list[nn.Module] = []
-    for stage, wide in enumerate(WIDTHS):
-        step = stride if stage == 0 else (1, 1)
-        kernel, padding = (2 * step[0] + 1, 2 * step[1] + 1), step
-        layers.append(nn.Conv2d(channels, wide, kernel, step, padding, bias=False))
-        # Small images keep their pixels until the later stages.
-        down, across = (2 if side >= 20 / 2**stage else 1 for side in sides)
-        if down * across > 1:
-            layers.append(nn.MaxPool2d((down, across), ceil_mode=True))
-            sides = [math.ceil(sides[0] / down), math.ceil(sides[1] / across)]
-        layers += [nn.BatchNorm2d(wide), nn.ReLU(inplace=True)]
-        layers += [
-            nn.Conv2d(wide, wide, 3, padding=1, bias=False),
-            nn.BatchNorm2d(wide),
-            nn.ReLU(inplace=True),
-        ]
-        channels = wide
+    for outputs, halved_from in CONVOLUTIONS:
+        kernel = (2 * down + 1, 2 * across + 1)
+        layers.append(nn.Conv2d(channels, outputs, kernel, (down, across), (down, across), bias=False))
+        pool = (2 if height >= halved_from else 1, 2 if width >= halved_from else 1)
+        if pool != (1, 1):
+            # Pooling first leaves a quarter of the pixels to normalise.
+            layers.append(nn.MaxPool2d(pool))
+        layers += [nn.BatchNorm2d(outputs), nn.ReLU()]
+        channels, height, width, down, across = outputs, height // pool[0], width // pool[1], 1, 1
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes))
-
-
-def _first_strides(height: int, width: int) -> tuple[int, int]:
-    return math.ceil(height / LARGEST_SIDE), math.ceil(width / LARGEST_SIDE)

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from riskcert.errors import RiskcertError
 from riskcert.losses import NO_CLASS
+from riskcert.neural.devices import private_randomness
 from riskcert.neural.rows import Rows
 from riskcert.streams import Purpose, child_seed
 
@@ -21,14 +22,7 @@ LABEL_SMOOTHING = 0.1
 def training(model: nn.Module, seed: int, device: torch.device) -> Iterator[torch.Generator]:
     """Lend `model` to `device`, and yield a CPU generator for shuffling and augmentation."""
     home = next(model.parameters()).device
-    accelerators = [] if device.type == "cpu" else [device]
-    # Dropout reads the global generators.
-    with torch.random.fork_rng(accelerators, device_type=device.type), torch.enable_grad():
-        dropout = torch.Generator(device).manual_seed(child_seed(seed, Purpose.PRIOR, 0))
-        if accelerators:
-            torch.get_device_module(device).set_rng_state(dropout.get_state(), device)
-        else:
-            torch.set_rng_state(dropout.get_state())
+    with private_randomness(child_seed(seed, Purpose.PRIOR, 0), device), torch.enable_grad():
         try:
             model.to(device)
             yield torch.Generator().manual_seed(child_seed(seed, Purpose.PRIOR, 1))
@@ -51,7 +45,8 @@ def shuffled_batches(count: int, size: int, generator: torch.Generator) -> list[
 
 def criterion_for(rows: Rows) -> Callable[[Tensor, np.ndarray], Tensor]:
     """The training loss of scores against targets."""
-    spread = float(np.abs(rows.targets - np.median(rows.targets)).mean()) or 1.0
+    deviations = np.abs(rows.targets - np.median(rows.targets))
+    spread = float(np.median(deviations) or deviations.mean() or 1)
 
     def huber(scores: Tensor, targets: np.ndarray) -> Tensor:
         wanted = torch.tensor(targets, dtype=scores.dtype, device=scores.device)

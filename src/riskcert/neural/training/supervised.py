@@ -49,11 +49,13 @@ def train_supervised(
     """
     if epochs is not None:
         epochs = whole("epochs", epochs)
-    if epochs == 0 or not len(rows) or not any(parameter.requires_grad for parameter in model.parameters()):
+    if epochs == 0 or len(rows) < 2 or not any(parameter.requires_grad for parameter in model.parameters()):
         model.eval()
         return
     device = torch.device(device)
     with training(model, seed, device) as generator:
+        with torch.no_grad():
+            rows.require_width(call(model.eval(), rows.probe(2, device)).shape[1])
         trainer = _Trainer(model, rows, device, generator, augment, fine_tune)
         if epochs is None:
             trainer.train_watched(default_epochs(len(rows), fine_tune))
