@@ -126,7 +126,7 @@ class HoldoutResult(Saved):
         units, stated = Units(len(y), groups), self.certificate
         if _data_record(outcomes, units) != stated.data:
             raise VerificationError(
-                "This is other data: its predictions, targets or groups lack the recorded digest."
+                "This is other data: its predictions, targets or groups have another digest."
             )
         counts = {
             claim.scope: _counts(claim)

@@ -74,9 +74,9 @@ def require_comparable(predictions: np.ndarray, targets: np.ndarray) -> None:
         raise RiskcertError("Every prediction is missing. Check the model, or the column.")
     known = set(true)
     strange = [label for label in said if label not in known]
-    if any(_is_fractional(label) for label in strange):
+    if 2 * len(fractions := list(filter(_is_fractional, strange))) > len(said):
         raise RiskcertError(
-            f"The predictions hold {next(filter(_is_fractional, strange))!r}, which is not a label. Turn "
+            f"The predictions hold {fractions[0]!r}, which is not a label. Turn "
             "probabilities into labels. For regression, pass --within or --clip, or a regression loss=."
         )
     if len(strange) == len(said) and (len(true) > 1 or type(said[0]) is not type(true[0])):

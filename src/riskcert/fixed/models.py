@@ -14,7 +14,7 @@ from riskcert.losses import ErrorRate
 
 _BATCH_ROWS = 512
 _PROBE_ROWS = (2, 32)
-_ROUNDING = 1e-3
+_ROUNDING = 2e-2  # Of the largest output: bfloat16 keeps under three digits.
 
 
 def is_module(model: Any) -> bool:
@@ -171,9 +171,8 @@ def _take(x: Any, rows: np.ndarray) -> Any:
 def _alike(again: np.ndarray, first: np.ndarray) -> bool:
     if again.shape != first.shape:
         return False
-    if (
-        again.dtype.kind == first.dtype.kind == "f"
-    ):  # Sums are rounded differently in a batch of another size.
+    if again.dtype.kind == first.dtype.kind == "f":
+        # Sums are rounded differently in a batch of another size.
         scale = np.abs(first[np.isfinite(first)]).max(initial=0)
         return np.allclose(again, first, rtol=0, atol=_ROUNDING * scale, equal_nan=True)
     labels = Labels.sorted_from([again, first])
