@@ -152,9 +152,7 @@ class HoldoutResult(Saved):
         if model is not None and not isinstance(data, tuple | list):
             data = pair_of(data)
         if not isinstance(data, tuple | list) or len(data) != 2 + self.certificate.data.grouped:
-            raise RiskcertError(
-                "Pass data=(predictions, y), or data=(x, y) and model=. Add the groups third, if there were any."
-            )
+            raise RiskcertError("Pass data=(predictions, y), or data=(x, y) and model=. Any groups go third.")
         outputs, y = _run(data[0], data[1], loss) if model is None else _run(model, data[:2], loss)
         return outputs, y, data[2] if len(data) == 3 else None
 

@@ -67,6 +67,8 @@ def context(certificate: Certificate) -> list[str]:
     data = certificate.data
     unit = "groups" if data.grouped else "rows"
     line = f"It rests on {data.m:,} bound {unit}"
+    if getattr(first := certificate.claims[0].steps[0], "out_of_bag", False):
+        line = f"It rests on {getattr(first, 'm', 0):,} out-of-bag rows, of {data.m:,}"
     line += f"; {data.prior_units:,} others trained the prior." if data.prior_units else "."
     if certificate.kl is not None:
         line += f" KL is {certificate.kl:,.1f} nats."

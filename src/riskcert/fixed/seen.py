@@ -19,6 +19,11 @@ def refuse_seen_rows(model: Any, data: Any, groups: Any = None) -> None:
     elif isinstance(model, Saved):
         if hasattr(model, "refuse_seen_rows"):
             model.refuse_seen_rows(x)
+        elif hasattr(model, "posterior"):
+            from riskcert.neural.provenance import require_unseen
+            from riskcert.neural.rows import Inputs
+
+            require_unseen(model.posterior.history.seen, Inputs.to_predict(x), "posterior")
         if _was_certified_on(model, (x, y)) or (
             groups is not None and _was_certified_on(model, (x, y, groups))
         ):

@@ -80,7 +80,8 @@ class CertifiedForest(Saved):
                 refuse_seen_rows(model, (x, np.zeros(count_rows(x))))
 
     def __str__(self) -> str:
-        return str(self.certificate)
+        others = "\n\nEach claim has its own vote: predict(x, rule) runs it." * (len(self.bounds) > 1)
+        return f"{self.certificate}{others}"
 
     @property
     def _complete(self) -> bool:
