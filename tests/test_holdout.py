@@ -7,6 +7,8 @@ import pytest
 import torch
 from scipy.stats import beta
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
@@ -199,3 +201,23 @@ def test_a_lowered_count_fails_even_with_its_bound_redone(at, tmp_path):
     result.save(tmp_path / "out")
     with pytest.raises(VerificationError, match="counts"):
         riskcert.verify(tmp_path / "out", (X, Y))
+
+
+def test_rows_that_riskcert_trained_a_network_on_are_refused():
+    posterior = riskcert.fit(prior := riskcert.Gaussian(nn.Linear(3, 3), scale=0.5), (X, Y), seed=0)
+    ensemble = riskcert.derandomize(posterior, prior, (X, Y), members=2, seed=0)
+    for model in (ensemble, ensemble.predict, ensemble.members[0], nn.Sequential(ensemble.members[1])):
+        with pytest.raises(RiskcertError, match="never"):
+            certify_holdout(model, (X[200:300], Y[200:300]))
+        assert certify_holdout(model, draw(1)).bound < 0.7
+
+
+def test_rows_that_riskcert_fitted_an_estimator_on_are_refused():
+    estimator = riskcert.CertifiedClassifier(estimator=LogisticRegression(), members=2, random_state=0)
+    pipeline = make_pipeline(FunctionTransformer(np.negative), estimator).fit(-X, Y)
+    for model, sign in ((estimator, 1), (estimator.predictor_, 1), (pipeline, -1)):
+        for rows in (slice(None), slice(300, 200, -1)):
+            with pytest.raises(RiskcertError, match="never"):
+                certify_holdout(model, (sign * X[rows], Y[rows]))
+        x, y = draw(1)
+        assert certify_holdout(model, (sign * x, y)).bound < 0.5

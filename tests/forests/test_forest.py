@@ -22,6 +22,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import riskcert
 from riskcert import RiskcertError
+from riskcert.forests import voting
 
 RULES = ["committee", "first-order", "plurality", "tandem"]
 
@@ -230,3 +231,11 @@ def test_its_own_rows_are_refused_as_unseen_also_in_part_and_once_saved(folder, 
     with pytest.raises(RiskcertError, match="never"):
         riskcert.certify_vote([loaded.predict], table)
     assert riskcert.certify_holdout(loaded, (x + 1e-3, y)).bound < 0.5
+
+
+def test_the_counts_dont_depend_on_the_size_of_a_block(forest, table, monkeypatch):
+    whole = riskcert.certify_forest(forest, table)
+    labels = whole.predict(table[0], "tandem")
+    monkeypatch.setattr(voting, "_BLOCK_CELLS", 1000)
+    assert riskcert.certify_forest(forest, table).certificate == whole.certificate
+    assert np.array_equal(whole.predict(table[0], "tandem"), labels)

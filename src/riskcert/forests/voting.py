@@ -80,13 +80,9 @@ class Evidence:
     @functools.cached_property
     def plurality_rates(self) -> tuple[np.ndarray, int]:
         """The same, counting half where the two wrong answers differ."""
-        members, rows = np.nonzero(self._wrong & (self.answers != NO_CLASS))
-        mistakes, kinds = pd.factorize(
-            self.answers[members, rows].astype(np.int64) * len(self.targets) + rows
-        )
-        marks = csr_array((np.ones(len(rows)), (members, mistakes)), (self.members, len(kinds)))
         both_err, m = self.tandem_rates
-        return (both_err + (marks @ marks.T).toarray() / self._pair_sizes) / 2, m
+        alike = _same_mistakes(self.answers, self._wrong & (self.answers != NO_CLASS))
+        return (both_err + alike / self._pair_sizes) / 2, m
 
     def committee(self, voters: np.ndarray) -> tuple[int, int]:
         """The errors of these members' equal vote on the rows that none of them saw, and their number."""
@@ -102,8 +98,25 @@ def _mistaken(answers: np.ndarray, targets: np.ndarray) -> np.ndarray:
 def _overlaps(marks: np.ndarray) -> np.ndarray:
     """How many rows each pair of members both mark. A block is short enough for float32 to count exactly."""
     counts = np.zeros((len(marks), len(marks)))
-    step = max(2048, _BLOCK_CELLS // len(marks))
-    for start in range(0, marks.shape[1], step):
-        block = marks[:, start : start + step].astype(np.float32)
+    for rows in _blocks(marks):
+        block = marks[:, rows].astype(np.float32)
         counts += block @ block.T
     return counts
+
+
+def _same_mistakes(answers: np.ndarray, wrong: np.ndarray) -> np.ndarray:
+    """On how many rows each pair of members gives one wrong label."""
+    counts = np.zeros((len(wrong), len(wrong)))
+    for block in _blocks(wrong):
+        members, rows = np.nonzero(wrong[:, block])
+        mistakes, kinds = pd.factorize(
+            answers[:, block][members, rows].astype(np.int64) * wrong.shape[1] + rows
+        )
+        marks = csr_array((np.ones(len(rows)), (members, mistakes)), (len(wrong), len(kinds)))
+        counts += (marks @ marks.T).toarray()
+    return counts
+
+
+def _blocks(marks: np.ndarray) -> list[slice]:
+    step = max(1, _BLOCK_CELLS // len(marks))
+    return [slice(start, start + step) for start in range(0, marks.shape[1], step)]
