@@ -7,7 +7,7 @@ from certificate_samples import SAMPLES, M, ensemble_certificate, holdout_certif
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from riskcert import read_certificate
+from riskcert import certify_holdout, read_certificate, verify
 from riskcert.certificate.charts import histogram, stacked
 from riskcert.certificate.folder import StoredFiles
 from riskcert.certificate.page import page_html
@@ -129,3 +129,9 @@ def test_a_tampered_folder_gets_no_page(folder, name, old, new, message):
     result = report(folder)
     assert (result.exit_code, message in result.stderr) == (1, True)
     assert not (folder / "report.html").exists()
+
+
+def test_a_real_result_still_verifies_with_its_report_inside(tmp_path):
+    certify_holdout([0, 1, 1, 0] * 50, [0, 1, 1, 1] * 50).save(tmp_path / "out")
+    assert report(tmp_path / "out").exit_code == 0
+    assert "Every saved file has its recorded digest." in verify(tmp_path / "out").checked
