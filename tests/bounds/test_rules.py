@@ -82,7 +82,11 @@ def test_a_loss_with_levels_takes_the_kl_tail():
 
 def test_holdout():
     assert_just_above(bound(HOLDOUT), oracle.binomial_upper(12, M, D))
-    assert bound(replace(HOLDOUT, errors=0, m=0)) == 1
+
+
+@pytest.mark.parametrize("step", [HOLDOUT, SINGLE, DIRECT, ENSEMBLE_CATONI], ids=lambda step: step.rule)
+def test_a_class_with_no_bound_rows_gets_one(step):
+    assert bound(replace(step, errors=0, m=0)) == 1
 
 
 @pytest.mark.parametrize(("log_ratio", "factor"), [(7.0, mp.exp(-7) / 128), (0.0, 0.5), (-30.0, 0.5)])

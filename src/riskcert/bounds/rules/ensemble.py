@@ -30,22 +30,26 @@ class _Direct(Step, frozen=True, kw_only=True):
     errors: int | None = None
     levels: int = 1
 
-    def empirical(self, before: Proved | None) -> Proved:
+    def apply(self, before: Proved | None) -> Proved:
+        cost = self.confidence_cost
         if self.errors is None:
-            return self.require_sampled(before, "ensemble")
+            sampled = self.require_sampled(before, "ensemble")
+            return sampled._replace(bound=self.upper(sampled.empirical, cost))
         self.require_first(before)
+        if self.m == self.errors == 0:  # A class with no bound rows.
+            return Proved("ensemble", 0.0, 0.0, 1.0)
         mean = mean_loss(self.errors, whole("members", self.members, 1) * self.m, self.levels)
-        return Proved("ensemble", mean, mean, None)
+        return Proved("ensemble", mean, mean, self.upper(mean, cost))
+
+    def upper(self, empirical: float, cost: float) -> float:
+        raise NotImplementedError
 
 
 class EnsembleDirect(_Direct, frozen=True, kw_only=True, tag="ensemble-direct"):
     """`pac-bayes-kl` with the members' mean log density ratio for KL, over the rows and the draws."""
 
-    def apply(self, before: Proved | None) -> Proved:
-        seen = self.empirical(before)
-        return seen._replace(
-            bound=kl_bound(seen.empirical, self.mean_log_ratio, self.m, self.confidence_cost)
-        )
+    def upper(self, empirical: float, cost: float) -> float:
+        return kl_bound(empirical, self.mean_log_ratio, self.m, cost)
 
 
 class EnsembleCatoni(_Direct, frozen=True, kw_only=True, tag="ensemble-catoni"):
@@ -53,7 +57,5 @@ class EnsembleCatoni(_Direct, frozen=True, kw_only=True, tag="ensemble-catoni"):
 
     beta: float
 
-    def apply(self, before: Proved | None) -> Proved:
-        seen = self.empirical(before)
-        bound = catoni_bound(seen.empirical, self.mean_log_ratio, self.m, self.confidence_cost, self.beta)
-        return seen._replace(bound=bound)
+    def upper(self, empirical: float, cost: float) -> float:
+        return catoni_bound(empirical, self.mean_log_ratio, self.m, cost, self.beta)
