@@ -18,9 +18,10 @@ if TYPE_CHECKING:
     from riskcert.ensembles.ensemble import Ensemble
     from riskcert.forests.certify import certify_forest, certify_vote
     from riskcert.holdout import certify_holdout
-    from riskcert.neural.certify import certify, gibbs_error
+    from riskcert.neural.certify import certify
     from riskcert.neural.families.gaussian import Gaussian
     from riskcert.neural.families.laplace import Laplace
+    from riskcert.neural.gibbs import gibbs_error
     from riskcert.neural.training.posterior import fit
     from riskcert.pipeline.recursive import certify_recursive
     from riskcert.pipeline.self_certify import self_certify
@@ -41,7 +42,7 @@ _HOMES = {
     "certify_vote": "forests.certify",
     "derandomize": "ensembles.derandomize",
     "fit": "neural.training.posterior",
-    "gibbs_error": "neural.certify",
+    "gibbs_error": "neural.gibbs",
     "load": "stored",
     "plan": "bounds.sizing",
     "read_certificate": "certificate.reading",

@@ -60,7 +60,9 @@ def load(path: PathLike, model: Any = None, *, loss: LossLike = None, trusted: S
         raise RiskcertError(f"{path} is a certificate alone. Pass the folder that holds its predictor.")
     check_arithmetic(certificate)
     with _malformed_as_refusal():
-        return _open(Path(path), certificate, Supplied(model, loss, tuple(trusted)))
+        predictor = _open(Path(path), certificate, Supplied(model, loss, tuple(trusted)))
+        predictor.require_runnable()
+        return predictor
 
 
 def verify(
@@ -101,13 +103,13 @@ def _open(folder: Path, certificate: Certificate, supplied: Supplied) -> Saved:
 
 
 def _check_lone_digest(certificate: Certificate, data: Any) -> None:
-    from riskcert.neural.rows import Rows
+    from riskcert.neural.rows import certified_rows
 
-    if isinstance(data, str | Path) or "prior" not in certificate.weights:
+    if isinstance(data, str | Path) or "posterior" not in certificate.weights:
         raise RiskcertError(
             "Only the predictor knows how to read this data. Pass its folder, not the lone file."
         )
-    Rows.of(data, certificate.loss.build()).require_digest(certificate.data)
+    certified_rows(data, certificate.loss.build(), certificate.data)
 
 
 @contextmanager

@@ -54,6 +54,9 @@ class Saved:
         """Check the certificate against these weights, and `data` unless None. Raise on any conflict."""
         raise NotImplementedError
 
+    def require_runnable(self) -> None:
+        """Raise if the files alone were enough to verify, but not to predict."""
+
     def save(self, path: PathLike) -> None:
         files = {KIND_FILE: msgspec.json.encode({"kind": self.kind}), **self.files()}
         digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}

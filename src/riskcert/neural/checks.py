@@ -130,7 +130,7 @@ def _behaviour_problems(network: Network, weights: Weights, batch: Batch, rows: 
         yield "Its scores differ between two runs in eval mode. Make dropout and noise obey self.training."
     else:
         trials = [order.flip(0), order[: count // 3 + 1], order[:1], order[-1:]]
-        if not all(_close(network.run(weights, part(index)), scores[index], scores) for index in trials):
+        if not all(scores_agree(network.run(weights, part(index)), scores[index], scores) for index in trials):
             yield "A row's scores depend on its neighbours in the batch. Use no statistics across rows."
     if _reads_outside_tensors(network, weights, part(order[:2])):
         yield "It reads a tensor from outside itself (a global or a closure). Register that as a buffer."
@@ -159,7 +159,7 @@ def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.shape == b.shape and a.dtype == b.dtype and bool(((a == b) | ((a != a) & (b != b))).all())
 
 
-def _close(a: torch.Tensor, b: torch.Tensor, scores: torch.Tensor) -> bool:
+def scores_agree(a: torch.Tensor, b: torch.Tensor, scores: torch.Tensor) -> bool:
     finite = scores[scores.isfinite()].double()
     room = _ROUNDING * (finite.max() - finite.min()) + 1e-5 * finite.abs().max() if len(finite) else 0
     return a.shape == b.shape and a.double().allclose(b.double(), rtol=0, atol=float(room), equal_nan=True)

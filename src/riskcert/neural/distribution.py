@@ -10,6 +10,7 @@ from torch import nn
 
 from riskcert.errors import RiskcertError
 from riskcert.neural import portable
+from riskcert.neural.attributes import tensor_digest
 from riskcert.neural.checks import refuse, require_same_fixed_parts, structure_problems
 from riskcert.neural.families.factor import Elementwise, Factor
 from riskcert.neural.network import Network, Weights
@@ -20,8 +21,8 @@ from riskcert.streams import Purpose, bit_stream, resolve_seed
 
 class Draw(NamedTuple):
     weights: dict[str, torch.Tensor]
-    offsets: dict[str, torch.Tensor]
-    """From the mean, in float64. The hypothesis is this real draw; `weights` is how it is run."""
+    log_ratio: float
+    """Of the real-valued draw, which is the hypothesis. Rounding it to `weights` is part of running it."""
 
 
 class Distribution:
@@ -46,7 +47,6 @@ class Distribution:
             problems.append("No parameter is random. Give at least one a scale.")
         refuse(problems)
         self.network, self.history = Network(model), History(seen_by(model))
-        mark_seen(self.network.module, ())
         factors: dict[str, Factor] = {}
         own = self.network.parameters
         for alias, value in scales.items():
@@ -71,6 +71,10 @@ class Distribution:
     def means(self) -> dict[str, torch.Tensor]:
         return {name: factor.mean.clone() for name, factor in self.factors.items()}
 
+    @property
+    def fixed(self) -> dict[str, torch.Tensor]:
+        return {name: value.clone() for name, value in self.network.state.items() if name not in self.factors}
+
     def mean_model(self) -> nn.Module:
         """An ordinary module at the mean. No certificate covers it."""
         return self.model_at(self.means)
@@ -82,19 +86,20 @@ class Distribution:
     def model_at(self, weights: Weights) -> nn.Module:
         return mark_seen(self.network.with_weights(weights), self.history.seen)
 
-    def draw(self, seed: int, purpose: Purpose, index: int = 0) -> Draw:
-        """The same bits on every machine."""
+    def draw(self, seed: int, purpose: Purpose, index: int = 0, prior: "Distribution | None" = None) -> Draw:
+        """The same weights on every machine. The log density ratio is against `prior`, or else itself."""
         bits = bit_stream(seed, purpose, index)
-        draw = Draw({}, {})
+        weights, terms = {}, []
         for name in sorted(self.factors):
             mean = self.factors[name].mean
 
             def normal(shape: torch.Size = mean.shape) -> torch.Tensor:
                 return torch.from_numpy(portable.normals(bits, shape.numel())).reshape(shape)
 
-            draw.offsets[name] = self.factors[name].offsets(normal, portable.matmul)
-            draw.weights[name] = (mean.double() + draw.offsets[name]).to(mean.dtype)
-        return draw
+            offsets = self.factors[name].offsets(normal, portable.matmul)
+            terms += self._log_ratio_terms(prior, name, offsets) if prior else []
+            weights[name] = offsets.add_(mean).to(mean.dtype)
+        return Draw(weights, _finite("The log density ratio", terms))
 
     def kl(self, prior: "Distribution") -> float:
         """`KL(self ‖ prior)`, summed over every weight. Refuses if anything else differs."""
@@ -105,19 +110,13 @@ class Distribution:
                 terms += [factor.kl(prior.factors[name]), factor.allowance(prior.factors[name])]
         return max(0.0, _finite("KL", terms))
 
-    def log_ratio(self, prior: "Distribution", hypothesis: "Draw | nn.Module") -> float:
-        """`ln(q(h) / p(h))`."""
+    def log_ratio(self, prior: "Distribution", model: nn.Module) -> float:
+        """`ln(q(h) / p(h))` at a module's weights."""
         self.require_comparable(prior)
         terms = []
         for name, factor in self.factors.items():
-            other, mean = prior.factors[name], factor.mean.double()
-            if isinstance(hypothesis, Draw):
-                offsets = hypothesis.offsets[name]
-            else:
-                offsets = hypothesis.get_parameter(name).detach().cpu().double() - mean
-            with _naming(name):
-                terms += [factor.log_density(offsets), factor.allowance(other)]
-                terms.append(-other.log_density(offsets + (mean - other.mean.double())))
+            offsets = model.get_parameter(name).detach().cpu().double() - factor.mean.double()
+            terms += self._log_ratio_terms(prior, name, offsets)
         return _finite("The log density ratio", terms)
 
     def require_comparable(self, prior: "Distribution") -> None:
@@ -135,6 +134,10 @@ class Distribution:
         refuse(problems, "This posterior can't be certified against this prior")
         require_same_fixed_parts(self.network, prior.network, set(self.factors))
 
+    def digest(self) -> str:
+        random = {f"{name}/{k}": v for name, f in self.factors.items() for k, v in f.tensors().items()}
+        return tensor_digest({**self.fixed, **random})
+
     def save(self, path: PathLike) -> None:
         """Write a folder. It records which rows trained this distribution."""
         from riskcert.neural.storage import save_distribution
@@ -150,6 +153,12 @@ class Distribution:
     def __repr__(self) -> str:
         count = sum(factor.mean.numel() for factor in self.factors.values())
         return f"<{type(self).__name__} over {count:,} weights of a {type(self.network.module).__name__}>"
+
+    def _log_ratio_terms(self, prior: "Distribution", name: str, offsets: torch.Tensor) -> list[float]:
+        ours, theirs = self.factors[name], prior.factors[name]
+        from_prior = ours.mean.to(torch.float64, copy=True).sub_(theirs.mean).add_(offsets)
+        with _naming(name):
+            return [ours.log_density(offsets), -theirs.log_density(from_prior), ours.allowance(theirs)]
 
     def _factor(self, own: torch.Tensor, scale: Any, mean: Any) -> Factor:
         try:

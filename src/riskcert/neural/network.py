@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from riskcert.errors import RiskcertError
+from riskcert.neural.attributes import SEEN
 from riskcert.neural.devices import CPU
 from riskcert.neural.rows import PLAIN, Batch
 
@@ -21,6 +22,8 @@ _SWAPPING = threading.RLock()
 class Network:
     def __init__(self, model: nn.Module) -> None:
         self.module = private_copy(model).to(CPU).eval()
+        for child in self.module.modules():
+            vars(child).pop(SEEN, None)
         self.trainable = [name for name, value in self.module.named_parameters() if value.requires_grad]
         self.module.requires_grad_(False)
         names = {id(value): name for name, value in self.module.named_parameters()}

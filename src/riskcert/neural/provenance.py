@@ -41,7 +41,6 @@ def seen_by(model: nn.Module) -> tuple[np.ndarray, ...]:
 def mark_seen(model: nn.Module, seen: tuple[np.ndarray, ...]) -> nn.Module:
     """Every layer carries the mark, so that it survives being built into another model."""
     for child in model.modules():
-        vars(child).pop(SEEN, None)
         if seen and (child is model or child._parameters or child._buffers):
             vars(child)[SEEN] = seen
     return model

@@ -25,6 +25,8 @@ class Inputs:
     def __init__(self, source: ArraySource | DatasetSource, index: np.ndarray | None = None) -> None:
         self.source = source
         self.index = np.arange(source.count) if index is None else index
+        self.kept: dict[Any, Any] = {}
+        """What frozen layers made of these rows, so that they run once."""
 
     @staticmethod
     def to_predict(x: Any) -> "Inputs":
@@ -47,6 +49,10 @@ class Inputs:
         """Rows spread evenly, since files are often sorted."""
         return self.batch(np.linspace(0, len(self) - 1, min(count, len(self))).astype(int), device)
 
+    def with_inputs(self, inputs: Any) -> "Inputs":
+        """The same rows, as other features. These may hold NaN, which counts as an error."""
+        return Inputs(ArraySource(inputs, checked=True))
+
     @property
     def fingerprints(self) -> np.ndarray:
         return self.source.hashes[self.index, 0]
@@ -56,8 +62,6 @@ class Rows(Inputs):
     def __init__(self, inputs: Inputs, targets: np.ndarray, loss: Loss, units: Units) -> None:
         super().__init__(inputs.source, inputs.index)
         self.targets, self.loss, self.units = targets, loss, units
-        self.kept: dict[Any, Any] = {}
-        """What frozen layers made of these rows, so that they run once."""
 
     @classmethod
     def of(
@@ -89,8 +93,14 @@ class Rows(Inputs):
         return Rows(inputs, self.targets[index], self.loss, self.units.subset(index))
 
     def with_inputs(self, inputs: Any) -> "Rows":
-        """The same rows, as other features. These may hold NaN, which counts as an error."""
-        return Rows(Inputs(ArraySource(inputs, checked=True)), self.targets, self.loss, self.units)
+        return Rows(super().with_inputs(inputs), self.targets, self.loss, self.units)
+
+    def for_user(self) -> Any:
+        """A copy as `(x, y)` tensors, or a `Dataset` if that is how the rows came."""
+        if isinstance(self.source, DatasetSource):
+            return torch.utils.data.Subset(self.source.dataset, self.index.tolist())
+        batch = self.batch(slice(None))
+        return batch.get(PLAIN, batch), torch.tensor(self.targets)
 
     def require_width(self, width: int) -> None:
         self.loss.check_width(width)

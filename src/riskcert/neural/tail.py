@@ -1,7 +1,7 @@
 """The dense layers that end a model. If only they are random, the frozen body runs once for each row."""
 
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -11,9 +11,11 @@ from torch import nn
 from riskcert.neural.devices import full_precision
 from riskcert.neural.distribution import Distribution
 from riskcert.neural.network import Network
-from riskcert.neural.rows import Inputs, Rows
+from riskcert.neural.rows import Inputs
 from riskcert.neural.trace import Operation, Trace, rows_at_once
 from riskcert.progress import progress
+
+SomeRows = TypeVar("SomeRows", bound=Inputs)
 
 MOST_FEATURE_BYTES = 3 * 2**30
 
@@ -89,8 +91,8 @@ def last_dense(layers: list[Layer]) -> Dense | None:
 
 
 def on_features(
-    distribution: Distribution, rows: Rows, device: torch.device, *, only_if_kept: bool = False
-) -> tuple[Distribution, Rows]:
+    distribution: Distribution, rows: SomeRows, device: torch.device, *, only_if_kept: bool = False
+) -> tuple[Distribution, SomeRows]:
     """The same hypotheses and losses, with the frozen body already run. Unchanged if there is none."""
     if distribution.network.state.keys() == distribution.factors.keys():
         return distribution, rows
@@ -101,8 +103,8 @@ def on_features(
 
 
 def without_body(
-    network: Network, free: Collection[str], rows: Rows, device: torch.device, only_if_kept: bool = False
-) -> tuple[Network, Rows]:
+    network: Network, free: Collection[str], rows: SomeRows, device: torch.device, only_if_kept: bool = False
+) -> tuple[Network, SomeRows]:
     """A network of the last layers, which hold all the `free` parameters, and the rows as they reach it."""
     if isinstance(network.module, TailModule):
         return network, rows
@@ -120,7 +122,7 @@ def without_body(
     return Network(TailModule(layers, network)), rows.kept[key]
 
 
-def _features(network: Network, layers: list[Layer], rows: Rows, device: torch.device) -> Rows | None:
+def _features(network: Network, layers: list[Layer], rows: Inputs, device: torch.device) -> Inputs | None:
     weight = network.parameters[names_in(layers)[0]]
     if len(rows) * weight.shape[1] * weight.element_size() > MOST_FEATURE_BYTES:
         return None
@@ -130,7 +132,7 @@ def _features(network: Network, layers: list[Layer], rows: Rows, device: torch.d
     with full_precision(device), progress("Running the frozen layers") as report:
         for where, batch in rows.batches(rows_at_once(network, rows, device), device):
             # Traced on every batch, since a model may take another path for other rows.
-            trace = Trace(network, {}, batch)
+            trace = Trace(network, {}, batch, names_in(layers))
             chain = _chain(trace)[-len(layers) :]
             if [layer for layer, _ in chain] != layers:
                 return None

@@ -1,6 +1,6 @@
 """A record of the tensor operations in one forward pass."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -31,8 +31,12 @@ class Operation(NamedTuple):
 class Trace(TorchFunctionMode):
     """Keeps every tensor alive, so that identities can be compared afterwards."""
 
-    def __init__(self, network: Network, weights: Weights, batch: Batch) -> None:
+    def __init__(
+        self, network: Network, weights: Weights, batch: Batch, start_at: Collection[str] = ()
+    ) -> None:
+        """With `start_at`, nothing is recorded until one of those parameters is read."""
         super().__init__()
+        self._awaited = set(start_at)
         self.operations: list[Operation] = []
         self.names = {id(value): name for name, value in {**network.parameters, **weights}.items()}
         with self:
@@ -40,7 +44,11 @@ class Trace(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        if not reads_only_metadata(func, result):
+        if reads_only_metadata(func, result):
+            return result
+        if self._awaited and any(self.names.get(id(t)) in self._awaited for t in tensors_in((args, kwargs))):
+            self._awaited.clear()
+        if not self._awaited:
             self.operations.append(Operation(func, args, kwargs or {}, result))
         return result
 

@@ -48,8 +48,8 @@ class Factor:
         """The standard deviations, broadcastable to the mean, if the entries are independent normals."""
         return None
 
-    def output_variance(self, x: torch.Tensor) -> torch.Tensor | None:
-        """The variances of `x @ offsets.T`, broadcastable to it, if those are independent normals."""
+    def output_variance(self, x: torch.Tensor, matmul: Matmul = torch.matmul) -> torch.Tensor | None:
+        """The variances of `x @ offsets.flatten(1).T`, broadcastable to it, if those are independent normals."""
         return None
 
     def tensors(self) -> dict[str, torch.Tensor]:
@@ -66,6 +66,9 @@ class Factor:
 
 class Elementwise(Factor):
     """Independent entries, `mean + scale × standard`. A family gives the three static methods."""
+
+    variance: ClassVar[float]
+    """Of the standard."""
 
     def __init__(self, mean: torch.Tensor, scale: torch.Tensor) -> None:
         require_scales(mean, scale, mean.shape)

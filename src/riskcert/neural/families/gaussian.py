@@ -9,11 +9,12 @@ from torch import nn
 
 from riskcert.errors import RiskcertError
 from riskcert.neural.distribution import Distribution
-from riskcert.neural.families.factor import Elementwise, Normal
+from riskcert.neural.families.factor import Elementwise, Matmul, Normal
 
 
 class GaussianFactor(Elementwise):
     kind = "gaussian"
+    variance = 1.0
 
     @staticmethod
     def standard(normal: Normal) -> torch.Tensor:
@@ -31,10 +32,10 @@ class GaussianFactor(Elementwise):
     def normal_scale(self) -> torch.Tensor:
         return self.scale
 
-    def output_variance(self, x: torch.Tensor) -> torch.Tensor:
+    def output_variance(self, x: torch.Tensor, matmul: Matmul = torch.matmul) -> torch.Tensor:
         variance = self.scale.square().to(x.dtype)
-        if variance.ndim and variance.shape[1] > 1:
-            return x.square() @ variance.T
+        if variance.shape[1:].numel() > 1:
+            return matmul(x.square(), variance.expand(-1, *self.mean.shape[1:]).flatten(1).T)
         return x.square().sum(-1, keepdim=True) * variance.reshape(-1)
 
 

@@ -10,6 +10,7 @@ from riskcert.neural.families.factor import Elementwise, Normal
 
 class LaplaceFactor(Elementwise):
     kind = "laplace"
+    variance = 2.0
 
     @staticmethod
     def standard(normal: Normal) -> torch.Tensor:

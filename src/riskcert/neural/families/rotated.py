@@ -39,9 +39,9 @@ class RotatedFactor(Factor):
         basis, scale, rest = (tensor.to(z.dtype) for tensor in (self.basis, self.scale, self.rest))
         return (z * rest + matmul(matmul(z, basis) * (scale - rest), basis.T)).reshape(shaped.shape)
 
-    def output_variance(self, x: torch.Tensor) -> torch.Tensor:
-        along = (x @ self.basis.to(x.dtype)).square()
-        variance = along @ self.scale.square().to(x.dtype).T
+    def output_variance(self, x: torch.Tensor, matmul: Matmul = torch.matmul) -> torch.Tensor:
+        along = matmul(x, self.basis.to(x.dtype)).square()
+        variance = matmul(along, self.scale.square().to(x.dtype).T)
         if not self._directions_outside:
             return variance
         # In float32 the difference of the two norms would cancel where `rest` dwarfs `scale`.

@@ -1,0 +1,80 @@
+"""Models built from PyTorch's own layers, as plain data, so that they load without their code."""
+
+import inspect
+from collections import OrderedDict
+from typing import Any
+
+import msgspec
+import torch
+from torch import nn
+
+from riskcert.errors import RiskcertError
+from riskcert.neural.attributes import describe
+
+_NAMES = """
+    Identity Flatten Unflatten Linear Conv1d Conv2d Conv3d Embedding LayerNorm GroupNorm RMSNorm
+    BatchNorm1d BatchNorm2d BatchNorm3d Dropout Dropout1d Dropout2d MaxPool1d MaxPool2d MaxPool3d AvgPool1d
+    AvgPool2d AvgPool3d AdaptiveAvgPool1d AdaptiveAvgPool2d AdaptiveMaxPool1d AdaptiveMaxPool2d ReLU ReLU6
+    LeakyReLU PReLU ELU CELU SELU GELU SiLU Mish Softplus Hardswish Tanh Sigmoid Softmax LogSoftmax
+"""
+_LAYERS = {name: getattr(nn, name) for name in _NAMES.split()}
+_LARGEST_GEOMETRY = 4096
+_GEOMETRY = ("padding", "dilation", "output_size")
+
+Argument = bool | int | float | str | list[int | None] | None
+
+
+class Architecture(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    layer: str
+    arguments: dict[str, Argument] = {}
+    children: dict[str, "Architecture"] = {}
+
+
+def architecture_of(module: nn.Module) -> Architecture | None:
+    """None unless rebuilding it gives the very same model."""
+    try:
+        architecture = msgspec.json.decode(msgspec.json.encode(_encode(module)), type=Architecture)
+        rebuilt = build(architecture)
+    except (KeyError, AttributeError, TypeError, ValueError, msgspec.ValidationError, RiskcertError):
+        return None
+    same = describe(rebuilt) == describe(module) and _shapes(rebuilt) == _shapes(module)
+    return architecture if same else None
+
+
+def build(architecture: Architecture) -> nn.Module:
+    """On the meta device: a stranger's sizes take no memory until real tensors match them."""
+    if architecture.layer == "Sequential":
+        return nn.Sequential(OrderedDict((k, build(v)) for k, v in architecture.children.items())).eval()
+    if architecture.layer not in _LAYERS:
+        raise RiskcertError(f"Unknown layer {architecture.layer[:80]!r}. A newer riskcert may know it.")
+    kind, arguments = _LAYERS[architecture.layer], dict[str, Any]()
+    for key, value in architecture.arguments.items():
+        sizes = [v for v in (value if isinstance(value, list) else [value]) if isinstance(v, int)]
+        if key not in _defaults(kind) or (key in _GEOMETRY and max(sizes, default=0) > _LARGEST_GEOMETRY):
+            raise RiskcertError(f"{architecture.layer} can't take {key[:80]!r} with that value.")
+        arguments[key] = tuple(value) if isinstance(value, list) else value
+    with torch.device("meta"):
+        return kind(**arguments).eval()
+
+
+def _encode(module: nn.Module) -> Architecture:
+    if type(module) is nn.Sequential:
+        return Architecture("Sequential", children={k: _encode(v) for k, v in module.named_children()})
+    name = {kind: name for name, kind in _LAYERS.items()}[type(module)]
+    arguments = {}
+    for key, default in _defaults(type(module)).items():
+        value = getattr(module, key, default)
+        if key == "bias":
+            value = value is not None
+        if repr(value) != repr(default):
+            arguments[key] = value
+    return Architecture(name, arguments)
+
+
+def _defaults(kind: type) -> dict[str, Any]:
+    skipped = ("device", "dtype", "args", "kwargs", "_weight", "_freeze")
+    return {k: p.default for k, p in inspect.signature(kind).parameters.items() if k not in skipped}
+
+
+def _shapes(module: nn.Module) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in [*module.named_parameters(), *module.named_buffers()]}
