@@ -39,7 +39,9 @@ class Units:
 
     def pick(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Independent rows: a uniform unit, then a uniform row in it."""
-        units = rng.integers(self.count, size=count)
+        return self.pick_within(rng, rng.integers(self.count, size=count))
+
+    def pick_within(self, rng: np.random.Generator, units: np.ndarray) -> np.ndarray:
         if self.codes is None:
             return units
         return self._by_group[self._starts[units] + rng.integers(self._sizes[units])]

@@ -1,22 +1,100 @@
 """The empirical Gibbs error of a distribution over a model's weights, bounded by sampling."""
 
+import functools
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 import torch
 
+from riskcert.arguments import Probability, exact_share
 from riskcert.bounds.rules.sampling import Blocks, Pairs
-from riskcert.neural.devices import CPU, Device, full_precision, private_randomness
-from riskcert.neural.distribution import Distribution
+from riskcert.losses import LossLike
+from riskcert.neural.attributes import describe, tensor_digest
+from riskcert.neural.checks import require_sound_behaviour
+from riskcert.neural.devices import CPU, Device, full_precision, resolve_device
+from riskcert.neural.distribution import Distribution, require_distribution
+from riskcert.neural.fast.noise import Noise
+from riskcert.neural.fast.reference import hypotheses
+from riskcert.neural.fast.sampler import NetworkSampler
 from riskcert.neural.rows import Rows
 from riskcert.neural.tail import on_features
 from riskcert.outputs import PathLike
-from riskcert.streams import Purpose, child_seed, resolve_seed, stream
+from riskcert.sampling.checkpoints import Checkpoint, checkpoint_seed
+from riskcert.sampling.chunks import losses_of_pairs
+from riskcert.sampling.plans import MOST_CHUNK_DRAWS, Request
+from riskcert.sampling.runs import Samplers, sample
+from riskcert.sampling.workers import require_client
+from riskcert.streams import Purpose, child_seed, stream
+
+__all__ = ["GibbsError", "checkpoint_seed", "gibbs_error", "sample_gibbs", "sampled_losses"]
+
+# Far from the indices that callers use for other streams of the same purpose.
+_COUNTS, _LISTED = 2**40, 2**40 + 1
 
 
-def checkpoint_seed(checkpoint: PathLike | None, seed: int | None) -> int:
-    return resolve_seed(seed)
+@dataclass(frozen=True)
+class GibbsError:
+    """With probability `1 − step.delta`, the posterior's mean loss on these rows is at most `upper`."""
+
+    mean: float
+    upper: float
+    draws: int
+    seed: int
+    step: Pairs | Blocks
+
+
+def gibbs_error(
+    posterior: Distribution,
+    data: Any,
+    *,
+    delta: Probability = 0.005,
+    tolerance: float | None = None,
+    draws: int | None = None,
+    seed: int | None = None,
+    loss: LossLike = None,
+    groups: Any = None,
+    device: Device = None,
+    client: Any = None,
+    checkpoint: PathLike | None = None,
+    plan: Pairs | Blocks | None = None,
+) -> GibbsError:
+    """Bound the posterior's mean loss on the rows of `data`. This says nothing about other rows.
+
+    `tolerance` is the slack wanted between `mean` and `upper`. `draws` is exactly that many hypotheses, each
+    on one random row. `plan` is an earlier result's `step`, to run again.
+    """
+    require_distribution("posterior", posterior)
+    request = Request(exact_share("delta", delta), {}, draws, tolerance, plan)
+    rows = Rows.of(data, loss, groups)
+    require_sound_behaviour(posterior.network, _some_weights(posterior), rows)
+    seed = checkpoint_seed(checkpoint, seed)
+    step = _sample(request, posterior, rows, seed, Purpose.SAMPLING, device, client, checkpoint)
+    proved = step.apply(None)
+    return GibbsError(proved.observed, proved.empirical, step.draws, seed, step)
+
+
+def sample_gibbs(
+    posterior: Distribution,
+    rows: Rows,
+    *,
+    delta: Fraction,
+    seed: int,
+    draws: int | None = None,
+    tolerance: float | None = None,
+    choices: Mapping[str, int] | None = None,
+    purpose: Purpose = Purpose.SAMPLING,
+    device: Device = None,
+    client: Any = None,
+    checkpoint: PathLike | None = None,
+    plan: Pairs | Blocks | None = None,
+) -> Pairs | Blocks:
+    """Step 1 of a certificate. The caller has checked the model with `require_sound_behaviour`."""
+    request = Request(delta, dict(choices or {}), draws, tolerance, plan)
+    return _sample(request, posterior, rows, seed, purpose, device, client, checkpoint)
 
 
 def sampled_losses(
@@ -28,38 +106,67 @@ def sampled_losses(
     purpose: Purpose,
     device: Device = None,
 ) -> np.ndarray:
-    posterior, rows = on_features(posterior, rows, CPU)
-    factors = {name: factor.to(CPU) for name, factor in posterior.factors.items()}
-
-    def scores(row: dict[str, torch.Tensor]) -> torch.Tensor:
-        weights = {n: f.mean + f.offsets(lambda f=f: torch.randn(f.mean.shape)) for n, f in factors.items()}
-        return posterior.network.run(weights, {key: value[None] for key, value in row.items()})[0]
-
-    size = max(1, min(4096, 2**22 // sum(f.mean.numel() for f in factors.values())))
-    losses = []
-    with full_precision(CPU), private_randomness(child_seed(seed, purpose)):
-        for start in range(0, len(index), size):
-            picked = index[start : start + size]
-            drawn = torch.vmap(scores, randomness="different")(rows.batch(picked))
-            losses.append(rows.loss.of_scores(drawn.numpy(), rows.targets[picked]))
-    return np.concatenate(losses)
+    """The loss of a fresh hypothesis on each listed row, in whole numbers of `1 / rows.loss.levels`."""
+    sampler = _samplers(posterior, rows, resolve_device(device))(len(index))
+    rng, order = stream(seed, purpose, _LISTED), np.argsort(index, kind="stable")
+    losses = np.empty(len(index), np.int64)
+    for start in range(0, len(index), MOST_CHUNK_DRAWS):
+        places = order[start : start + MOST_CHUNK_DRAWS]
+        losses[places] = losses_of_pairs(sampler, index[places], rng)
+    return losses
 
 
-def sample_gibbs(
+def _sample(
+    request: Request,
     posterior: Distribution,
     rows: Rows,
-    *,
-    delta: Fraction,
     seed: int,
-    draws: int | None = None,
-    tolerance: float | None = None,
-    choices: dict[str, int] | None = None,
-    purpose: Purpose = Purpose.SAMPLING,
-    device: Device = None,
-    client: Any = None,
-    checkpoint: PathLike | None = None,
+    purpose: Purpose,
+    device: Device,
+    client: Any,
+    checkpoint: PathLike | None,
 ) -> Pairs | Blocks:
-    draws = draws or 5000
-    index = rows.units.pick(stream(seed, purpose, 1), draws)
-    errors = int(sampled_losses(posterior, rows, index, seed=seed, purpose=purpose).sum())
-    return Pairs(delta=delta, choices=choices or {}, errors=errors, draws=draws, levels=rows.loss.levels)
+    require_client(client)
+    samplers, seed = (
+        _samplers(posterior, rows, resolve_device(device)),
+        child_seed(seed, purpose, _COUNTS, 64),
+    )
+    saved = None if checkpoint is None else Checkpoint(checkpoint, seed, _digests(request, posterior, rows))
+    return sample(request, samplers, seed, client, saved)
+
+
+def _samplers(posterior: Distribution, rows: Rows, device: torch.device) -> Samplers:
+    """A run that meets much of the data keeps what a frozen body makes of every row."""
+    many = (len(rows) + 1) // 2
+
+    @functools.cache
+    def built(keeping: bool) -> NetworkSampler:
+        tail, features = on_features(posterior, rows, device, only_if_kept=not keeping)
+        # A plan of fewer draws would be replayed without the features, and on other noise.
+        return NetworkSampler(tail, features, device, 1 if features is rows else many)
+
+    return lambda draws: built(draws >= many)
+
+
+def _some_weights(posterior: Distribution) -> dict[str, torch.Tensor]:
+    factors = {name: factor.to(CPU) for name, factor in posterior.factors.items()}
+    return dict(next(hypotheses(factors, Noise(stream(0, Purpose.PROBE), CPU), 1)))
+
+
+def _digests(request: Request, posterior: Distribution, rows: Rows) -> dict[str, str]:
+    tensors = dict(posterior.network.state)
+    for name, factor in posterior.factors.items():
+        tensors |= {f"{name}:{factor.kind}:{part}": value for part, value in factor.tensors().items()}
+    # Code has no digest, so the model's and the loss's are known by what they do.
+    probe = np.linspace(0, len(rows) - 1, min(len(rows), 64)).astype(int)
+    with full_precision(CPU):
+        losses = rows.loss.of_scores(
+            posterior.network.run({}, rows.batch(probe)).numpy(), rows.targets[probe]
+        )
+    facts = {
+        "posterior": (tensor_digest(tensors), describe(posterior.network.module)),
+        "data": rows.digest(),
+        "model or loss": (rows.loss.name, rows.loss.settings(), losses.tolist()),
+        "delta, draws or tolerance": request,
+    }
+    return {what: hashlib.sha256(repr(fact).encode()).hexdigest() for what, fact in facts.items()}

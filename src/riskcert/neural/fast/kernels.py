@@ -1,0 +1,129 @@
+"""A layer's outputs under a fresh draw of its weights, for many draws at once.
+
+Tensors here start with two axes: rows, then each row's draws. What doesn't vary along one has length 1
+there, so work that comes before any noise is done once for a row.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+
+from riskcert.neural.families.factor import Elementwise, Factor
+
+Normals = Callable[[tuple[int, ...], torch.dtype], torch.Tensor]
+"""Gives standard normals of a shape for each draw of each row."""
+
+# With AVX-512, oneDNN multiplies up to three times as fast as MKL, which leaves those units idle on AMD.
+ONEDNN_PRODUCTS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+_SAFE_VARIANCES = (1e-30, 1e30)
+
+
+class Window(NamedTuple):
+    """How a convolution moves over its input. Each field has one number for each spatial axis."""
+
+    size: Sequence[int]
+    stride: Sequence[int]
+    padding: Sequence[int]
+    dilation: Sequence[int]
+
+    def positions(self, lengths: Sequence[int]) -> list[int]:
+        return [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in zip(lengths, *self, strict=True)]
+
+    def patches(self, x: torch.Tensor) -> torch.Tensor:
+        """From `(..., channels, *lengths)` to `(..., *positions, channels × size)`."""
+        first = x.ndim - len(self.size)
+        x = F.pad(x, [pad for pad in reversed(self.padding) for _ in range(2)])
+        for axis, (size, stride, _, dilation) in enumerate(zip(*self, strict=True), first):
+            x = x.unfold(axis, dilation * (size - 1) + 1, stride)[..., ::dilation]
+        channels = first + len(self.size) - 1
+        return x.movedim(first - 1, channels).flatten(channels)
+
+
+def product(x: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
+    """`x @ matrix`."""
+    rows = x.shape[:-1].numel()
+    if not (
+        ONEDNN_PRODUCTS and x.is_cpu and x.dtype == torch.float32 and min(rows, matrix.numel() // 64) >= 256
+    ):
+        return x @ matrix
+    image = x.reshape(1, rows, 1, -1).permute(0, 3, 1, 2)
+    kernel = matrix.T.contiguous()[:, None, None].permute(0, 3, 1, 2)
+    result = torch.mkldnn_convolution(image, kernel, None, (0, 0), (1, 1), (1, 1), 1)
+    return result.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+
+def dense_once(
+    normals: Normals, weight: Factor, mean: torch.Tensor, bias_scale: torch.Tensor | None, x: torch.Tensor
+) -> torch.Tensor:
+    """One vector meets the weights, so the outputs are independent normals about `mean`."""
+
+    def variance_of(x: torch.Tensor) -> torch.Tensor:
+        variance = weight.output_variance(x, product)
+        assert variance is not None
+        return variance if bias_scale is None else variance + bias_scale.to(x.dtype).square()
+
+    variance = variance_of(x)
+    least, most = variance.aminmax()
+    if not (least >= _SAFE_VARIANCES[0] and most <= _SAFE_VARIANCES[1]):
+        variance = variance_of(x.double())  # Squares leave float32's range long before the outputs do.
+    noise = normals(mean.shape[2:], mean.dtype)
+    return torch.addcmul(mean, variance.sqrt_().to(mean.dtype), noise, out=noise)
+
+
+def dense_over_tokens(normals: Normals, weight: Factor, mean: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
+    """Tokens `X` share the weights, so each output's noise has the covariance `σ² X Xᵀ` across them."""
+    scales = separate_scales(weight)
+    assert scales is not None
+    per_output, per_input = scales
+    root = _gram_root(x.double() if per_input is None else x.double() * per_input)
+    if per_output.numel() == 1:
+        root *= per_output
+    noise = root.to(x.dtype) @ normals(mean.shape[2:], mean.dtype)
+    return (noise if per_output.numel() == 1 else noise.mul_(per_output)).add_(mean)
+
+
+def separate_scales(weight: Factor) -> tuple[torch.Tensor, torch.Tensor | None] | None:
+    """The scales by output and by input, if the weights are independent normals that vary by only one."""
+    scale = weight.normal_scale
+    if scale is None:
+        return None
+    if scale.shape[1:].numel() == 1:
+        return scale.reshape(-1), None
+    return (scale.new_ones(1), scale.expand(1, *weight.mean.shape[1:]).flatten()) if len(scale) == 1 else None
+
+
+def embedded(normals: Normals, table: Elementwise, mean: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    """Noise for each place in `ids`. A repeated id takes the noise of its first place."""
+    vectors = F.embedding(ids, mean)
+    noise = table.standard(lambda: normals(vectors.shape[2:], vectors.dtype))
+    ordered, order = ids.contiguous().sort(dim=-1, stable=True)
+    first = order.gather(-1, torch.searchsorted(ordered, ids.contiguous()))
+    scale = table.scale.expand_as(mean)[ids] if table.scale.ndim else table.scale
+    return noise.gather(2, first[..., None].expand_as(noise)).mul_(scale).add_(vectors)
+
+
+def convolved(
+    convolve: Callable[..., torch.Tensor], groups: int, x: torch.Tensor, weight: torch.Tensor
+) -> torch.Tensor:
+    """Each draw has real weights of its own, as one group of a wide convolution."""
+    draws = weight.shape[:2]
+    x = x.expand(*draws, *x.shape[2:]).movedim(2, 0).flatten(1, 3)
+    result = convolve(x, weight.flatten(0, 2), groups=groups * draws.numel())
+    return result.unflatten(1, weight.shape[:3]).movedim(0, 2).contiguous()
+
+
+def _gram_root(x: torch.Tensor) -> torch.Tensor:
+    """`L` with `L Lᵀ = X Xᵀ`. No jitter: equal tokens must get equal noise."""
+    gram = x @ x.mT
+    root, failed = torch.linalg.cholesky_ex(gram)
+    singular = (failed > 0) | ~root.diagonal(dim1=-2, dim2=-1).isfinite().all(-1)
+    if singular.any():
+        # A token that isn't finite has no finite output anyway, and must not spoil the others.
+        gram = gram[singular].nan_to_num(0, 0, 0)
+        lengths = gram.diagonal(dim1=-2, dim2=-1).sqrt()[..., None]
+        values, vectors = torch.linalg.eigh((gram / (lengths * lengths.mT)).nan_to_num(0, 0, 0))
+        root[singular] = lengths * vectors * values.clamp(min=0).sqrt()[..., None, :]
+    return root

@@ -1,0 +1,165 @@
+"""A distribution over a model's weights, with its rows, as step 1 needs them."""
+
+import copy
+import functools
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from riskcert.neural.checks import scores_agree
+from riskcert.neural.devices import full_precision
+from riskcert.neural.distribution import Distribution
+from riskcert.neural.families.factor import Factor
+from riskcert.neural.fast.kernels import Normals
+from riskcert.neural.fast.noise import Noise
+from riskcert.neural.fast.reference import hypotheses, reference_scores
+from riskcert.neural.fast.vectorised import Vectorised
+from riskcert.neural.fast.workload import workload
+from riskcert.neural.network import Network, Weights
+from riskcert.neural.rows import Batch, Rows
+from riskcert.neural.trace import Trace
+
+_PROBE_ROWS = 8
+_SCORED_AT_ONCE = 4096
+
+# PyTorch's precision settings belong to the process, and a Dask worker has several threads.
+_SETTINGS = threading.RLock()
+
+
+class NetworkSampler:
+    """Takes the fast path if, without noise, that gives the model's own scores. Otherwise the reference."""
+
+    def __init__(
+        self, posterior: Distribution, rows: Rows, device: torch.device, least_draws: int = 1
+    ) -> None:
+        self.network, self.factors = posterior.network, dict(sorted(posterior.factors.items()))
+        self.rows, self.device, self.least_draws = copy.copy(rows), device, least_draws
+        self.rows.kept = {}  # A worker has no use for these.
+        self.units, self.levels = rows.units, rows.loss.levels
+        with self._settings():
+            network, factors = self._on_device
+            # Not at the mean: weights of zero, as in a new adapter, would hide a difference.
+            centres = next(hypotheses(factors, Noise(np.random.default_rng(0), device), 1))
+            trace = Trace(network, centres, self._read(np.arange(1)))
+            for self.spread in (False, True):
+                self.drawn = self._probe(centres)
+                if self.drawn is not None:
+                    break
+            self.workload = workload(trace, factors, self.drawn, self.spread, device.type != "cpu")
+        self.costs = self.workload.costs
+
+    def pair_losses(self, rows: np.ndarray, visits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.drawn is None:
+            return self.block_losses(np.repeat(rows, visits)[:, None], rng)[:, 0]
+        losses = np.empty(visits.sum(), np.int64)
+        with self._settings():
+            noise = Noise(rng, self.device)
+            for which, starts, counts in self._batches(visits):
+                places = np.arange(counts[0])
+                wanted = places < counts[:, None]
+                scored = self._losses(self.scores(rows[which], counts[0], noise), rows[which, None])
+                losses[(starts[:, None] + places)[wanted]] = scored[wanted]
+        return losses
+
+    def block_losses(self, blocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        step = max(1, _SCORED_AT_ONCE // blocks.shape[1])
+        with self._settings():
+            noise = Noise(rng, self.device)
+            pieces = [blocks[start : start + step] for start in range(0, len(blocks), step)]
+            return np.concatenate([self._losses(self._reference(piece, noise), piece) for piece in pieces])
+
+    def scores(self, rows: np.ndarray, repeats: int, noise: Normals) -> torch.Tensor:
+        """`(rows, repeats, classes)`, each under a hypothesis of its own."""
+        if self.drawn is not None:
+            try:
+                return self._vectorised(noise).scores(self._read, rows, int(repeats))
+            except Exception:
+                # These rows may take a branch that the probe's didn't, and that vmap can't run. But to
+                # replace draws that fail by their own values would bias the count.
+                if self._runs_without_noise(rows):
+                    raise
+        return self._reference(np.repeat(rows, repeats)[:, None], noise).view(len(rows), repeats, -1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_on_device"}
+
+    @functools.cached_property
+    def _on_device(self) -> tuple[Network, dict[str, Factor]]:
+        return self.network.to(self.device), {name: f.to(self.device) for name, f in self.factors.items()}
+
+    @contextmanager
+    def _settings(self) -> Iterator[None]:
+        with _SETTINGS, full_precision(self.device), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "There is a performance drop|RNN module weights are not part")
+            yield
+
+    def _probe(self, centres: Weights) -> set[str] | None:
+        """The parameters that need real weights, or `None` if the fast path doesn't serve this model."""
+        network, factors = self._on_device
+        if any(map(_may_drop_padding_unseen, network.module.modules())):
+            return None
+        rows = np.linspace(0, len(self.rows) - 1, _PROBE_ROWS).astype(int)
+        expected = network.run(centres, self._read(rows))
+        fast = Vectorised(network, factors, centres, self._silence, set(), self.spread)
+        try:
+            fast.scores(self._read, rows[:1], 1)
+            step = max(1, 2**23 // (1 + sum(centres[name].numel() for name in fast.drawn)))
+            found = torch.cat(
+                [fast.scores(self._read, rows[at : at + step], 1) for at in range(0, len(rows), step)]
+            )
+        except Exception:
+            return None
+        finally:
+            network.run({}, self._read(rows[:1]))  # A recurrent layer holds on to the last weights it saw.
+        return fast.drawn if scores_agree(found[:, 0], expected, expected) else None
+
+    def _vectorised(self, noise: Normals) -> Vectorised:
+        network, factors = self._on_device
+        means = {name: factor.mean for name, factor in factors.items()}
+        return Vectorised(network, factors, means, noise, set(self.drawn or ()), self.spread)
+
+    def _runs_without_noise(self, rows: np.ndarray) -> bool:
+        try:
+            self._vectorised(self._silence).scores(self._read, rows, 1)
+        except Exception:
+            return False
+        return True
+
+    def _reference(self, blocks: np.ndarray, noise: Normals) -> torch.Tensor:
+        return reference_scores(*self._on_device, noise, self._read, blocks, self.workload.rows_at_once)
+
+    def _batches(self, visits: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Rows with about as many visits go together, most first: which, where their losses go, how many."""
+        _, rows_at_once, draws_at_once, spare_draws = self.workload
+        pieces = -(-visits // draws_at_once)
+        which = np.repeat(np.arange(len(visits)), pieces)
+        counts = np.full(len(which), draws_at_once)
+        counts[np.cumsum(pieces) - 1] = visits - (pieces - 1) * draws_at_once
+        starts, order = np.cumsum(counts) - counts, np.argsort(-counts, kind="stable")
+        while len(order):
+            top = counts[order[0]]
+            surplus = np.cumsum(top - counts[order[: min(rows_at_once, draws_at_once // top)]])
+            taken, order = np.split(order, [np.searchsorted(surplus, spare_draws, "right")])
+            yield which[taken], starts[taken], counts[taken]
+
+    def _losses(self, scores: torch.Tensor, rows: np.ndarray) -> np.ndarray:
+        targets = np.broadcast_to(self.rows.targets[rows], scores.shape[:2])
+        losses = self.rows.loss.of_scores(scores.flatten(0, 1).cpu().numpy(), targets.reshape(-1))
+        return losses.reshape(targets.shape)
+
+    def _read(self, rows: np.ndarray) -> Batch:
+        return self.rows.batch(rows, self.device)
+
+    def _silence(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+        return torch.zeros(shape, dtype=dtype, device=self.device)
+
+
+def _may_drop_padding_unseen(module: nn.Module) -> bool:
+    """Only its fused path gives zeros at padded places. With `mask_check`, `vmap` fails there anyway."""
+    return isinstance(module, nn.TransformerEncoder) and module.use_nested_tensor and not module.mask_check
