@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
 
+from riskcert.certificate.folder import Saved
 from riskcert.errors import RiskcertError
 from riskcert.fixed.labels import Labels, array_of, column_of
 from riskcert.losses import ErrorRate
@@ -26,7 +27,8 @@ def is_model(model: Any) -> bool:
 
 
 def is_riskcert_predictor(model: Any) -> bool:
-    return hasattr(model, "certificate") or hasattr(model, "certificate_")
+    owner = getattr(model, "__self__", model)
+    return isinstance(owner, Saved) or hasattr(owner, "certificate_")
 
 
 def count_rows(x: Any) -> int:
