@@ -76,6 +76,10 @@ def test_digits_are_warped_and_never_mirrored():
     assert suitable_distortions(*digits(), seeded()) == [warp]
 
 
+def test_nothing_is_distorted_without_evidence():
+    assert suitable_distortions(digits()[0][:100], torch.arange(100) / 100, seeded()) == []
+
+
 def test_classes_that_a_mirror_keeps_are_mirrored():
     images, labels = digits()
     assert mirror in suitable_distortions(mirror(images, seeded()), labels, seeded())

@@ -76,6 +76,8 @@ def suitable_distortions(images: Tensor, labels: Tensor, generator: torch.Genera
         return float((labels[nearest] == labels[half:]).float().mean()) - chance
 
     needed = KEPT_SKILL * skill(known)
+    if needed <= 0:  # No evidence either way, as with the targets of a regression.
+        return []
     if skill(known.flip(3)) < needed:
         return [warp] if skill(warp(known, generator)) >= needed else []
     return [mirror, *(each for each in (shift, erase) if skill(each(known, generator)) >= needed)]

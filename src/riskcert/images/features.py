@@ -11,7 +11,7 @@ import torch
 from riskcert.images.bands import Band, BandMap, Layout
 from riskcert.images.deskewing import deskewed
 from riskcert.images.fixed_map import FixedMap
-from riskcert.images.responses import bends, edges, grain, grain_shares, hues, ridges, shades
+from riskcert.images.responses import bends, edges, grain, grain_shares, hues, outlines, ridges, shades
 from riskcert.images.scattering import Scattering
 
 
@@ -37,10 +37,11 @@ def texture_features(channels: int, height: int, width: int) -> FixedMap:
         Band(partial(edges, sharpness=3, contrast=0), 0.5, 0.6, directions[:5]),
         Band(partial(edges, sharpness=3, contrast=0.5), 1.0, 1.2, directions),
         Band(partial(edges, sharpness=3, contrast=1), 2.0, 0.9, directions),
+        Band(outlines, 0.6, 0.9, (1.0, 1.5, 2.5, 6.0)),
         Band(partial(ridges, sign=1), 0.8, 0.6, (1.0, 1.5, 4.0), half_turn=True),
         Band(partial(ridges, sign=-1), 0.8, 0.7, (1.0, 1.5, 4.0), half_turn=True),
-        Band(grain, 0, 1.0),
-        Band(grain_shares, 0, 1.2),
+        Band(grain, 0, 1.3),
+        Band(grain_shares, 0, 1.6),
         Band(shades, 0, 0.6),
     ]
     if channels > 1:

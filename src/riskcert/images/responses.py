@@ -4,7 +4,7 @@ An oriented response has a channel for each of a few evenly spaced angles, the f
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -56,6 +56,11 @@ def edges(jet: Jet, sharpness: int, contrast: float) -> Tensor:
     return tuning * size**contrast
 
 
+def outlines(jet: Jet) -> Tensor:
+    """The edges of the silhouette."""
+    return edges(replace(jet, images=_silhouette(jet.images)), sharpness=3, contrast=1)
+
+
 def ridges(jet: Jet, sign: int) -> Tensor:
     """Dark lines for a sign of 1, and bright ones for −1. The angles cover half a turn."""
     across, down, twist = (sign * jet.derivative(*order) for order in ((0, 2), (2, 0), (1, 1)))
@@ -91,15 +96,20 @@ def grain_shares(jet: Jet) -> Tensor:
 
 
 def shades(jet: Jet) -> Tensor:
-    """Each colour, and the outline against black."""
-    power = jet.images.mean(dim=1, keepdim=True) ** 2
-    return torch.cat([jet.images, power / (power + 0.03)], dim=1)
+    """Each colour, and the silhouette."""
+    return torch.cat([jet.images, _silhouette(jet.images)], dim=1)
 
 
 def hues(jet: Jet) -> Tensor:
     """How far each colour is above, and below, the pixel's mean."""
     excess = jet.images - jet.images.mean(dim=1, keepdim=True)
     return torch.cat([excess, -excess], dim=1).relu_()
+
+
+def _silhouette(images: Tensor) -> Tensor:
+    """Near 1 wherever the image is not black."""
+    power = images.mean(dim=1, keepdim=True) ** 2
+    return power / (power + 0.04)
 
 
 def _pattern_sizes(jet: Jet) -> Tensor:
