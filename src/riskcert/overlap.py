@@ -6,6 +6,8 @@ from scipy.special import bdtrc
 from riskcert.errors import RiskcertError
 
 _CHANCE = 1e-3
+_STRAYS = 2
+"""Real data often has a repeated row or two, and an honest split often parts them."""
 
 
 def require_no_overlap(seen: tuple[np.ndarray, ...], rows: np.ndarray, what: str) -> None:
@@ -29,7 +31,7 @@ def _shares_rows(earlier: np.ndarray, later: np.ndarray) -> bool:
     in_earlier = np.bincount(codes[: len(earlier)], minlength=len(copies))
     across = int(((copies == 2) & (in_earlier == 1)).sum())
     if across == 0 or across == (copies > 1).sum():
-        return across > 0
+        return across > _STRAYS or across == min(len(earlier), len(later))
     total = len(codes)
     chance = 2 * len(earlier) * len(later) / (total * (total - 1))
     return bool(bdtrc(across - 1, int((copies == 2).sum()), chance) < _CHANCE)

@@ -130,7 +130,9 @@ def _behaviour_problems(network: Network, weights: Weights, batch: Batch, rows: 
         yield "Its scores differ between two runs in eval mode. Make dropout and noise obey self.training."
     else:
         trials = [order.flip(0), order[: count // 3 + 1], order[:1], order[-1:]]
-        if not all(scores_agree(network.run(weights, part(index)), scores[index], scores) for index in trials):
+        if not all(
+            scores_agree(network.run(weights, part(index)), scores[index], scores) for index in trials
+        ):
             yield "A row's scores depend on its neighbours in the batch. Use no statistics across rows."
     if _reads_outside_tensors(network, weights, part(order[:2])):
         yield "It reads a tensor from outside itself (a global or a closure). Register that as a buffer."

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from riskcert.certificate.folder import Findings, Saved, Supplied
 from riskcert.certificate.records import Certificate
@@ -12,11 +13,14 @@ from riskcert.errors import RiskcertError, VerificationError
 from riskcert.losses import Loss
 from riskcert.neural import storage
 from riskcert.neural.audit import audit_distributions, audit_gibbs_error, can_run, certified_loss, samples
-from riskcert.neural.devices import Device, resolve_device
+from riskcert.neural.devices import Device, full_precision, resolve_device
 from riskcert.neural.distribution import Distribution
+from riskcert.neural.fast.noise import Noise
+from riskcert.neural.fast.sampler import NetworkSampler
 from riskcert.neural.rows import Inputs, Rows, certified_rows
 from riskcert.neural.scoring import Scorer, like_input
-from riskcert.streams import Purpose, resolve_seed
+from riskcert.streams import Purpose, resolve_seed, stream
+from riskcert.units import Units
 
 
 class GibbsPredictor(Saved):
@@ -35,10 +39,15 @@ class GibbsPredictor(Saved):
         return like_input(self.loss.decide(self.scores(x, seed=seed, device=device)), x)
 
     def scores(self, x: Any, *, seed: int | None = None, device: Device = None) -> np.ndarray:
-        inputs = Inputs.to_predict(x)
-        scorer, seed = Scorer(self.posterior.network, inputs, resolve_device(device)), resolve_seed(seed)
-        draws = (self.posterior.draw(seed, Purpose.PREDICTION, row) for row in range(len(inputs)))
-        return np.concatenate([scorer.scores(d.weights, np.array([row])) for row, d in enumerate(draws)])
+        inputs, where = Inputs.to_predict(x), resolve_device(device)
+        Scorer(self.posterior.network, inputs, where)  # Refuses rows that the model can't take.
+        unlabelled = Rows(inputs, np.zeros(len(inputs), np.int64), self.loss, Units(len(inputs)))
+        sampler = NetworkSampler(self.posterior, unlabelled, where)
+        noise = Noise(stream(resolve_seed(seed), Purpose.PREDICTION), where)
+        size = min(sampler.workload.rows_at_once, sampler.workload.draws_at_once)
+        with full_precision(where):
+            parts = np.array_split(np.arange(len(inputs)), -(-len(inputs) // size))
+            return torch.cat([sampler.scores(part, 1, noise)[:, 0].cpu() for part in parts]).numpy()
 
     def files(self) -> dict[str, bytes]:
         return storage.to_files(self.posterior, self.prior)

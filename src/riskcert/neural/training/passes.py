@@ -75,7 +75,7 @@ class NetworkPass(TorchFunctionMode):
 class HeadPass(NetworkPass):
     """One dense layer on fixed features, whose projections on the basis are computed once."""
 
-    default_epochs, fewest_steps, rate = 40, 150, 0.3
+    default_epochs, fewest_steps, rate = 60, 250, 0.3
     noisy = False
 
     def __init__(
