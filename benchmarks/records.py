@@ -4,6 +4,7 @@ Usage: python benchmarks/records.py DATA_FOLDER RECORD OUT_FOLDER
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import time
@@ -31,6 +32,15 @@ def command(*arguments):
     subprocess.run([sys.executable, "-m", "riskcert", *map(str, arguments)], check=True, capture_output=True)
 
 
+def clock():
+    """Seconds on the wall, and of processor time here and in finished commands."""
+    return np.array([time.perf_counter(), sum(os.times()[:4])])
+
+
+def since(start):
+    return "{:.0f} s ({:.0f} s of processor time)".format(*clock() - start)
+
+
 def show(name, certificate, predict, labels):
     error = np.mean(predict() != labels)
     claim = certificate.claim(name)
@@ -46,9 +56,9 @@ def show_plain_holdout(certificate):
 
 
 def through_the_command_line(file, learnt, out):
-    start = time.perf_counter()
+    start = clock()
     command("fit", file, "--out", out, *([] if learnt else ["--prior-share", 0]))
-    print(f"  riskcert fit took {time.perf_counter() - start:.0f} s")
+    print(f"  riskcert fit took {since(start)}")
     saved, arrays = riskcert.load(out), np.load(file)
     certificate, x, y = saved.certificate, arrays["x_test"], arrays["y_test"]
     print(
@@ -66,13 +76,11 @@ def through_the_library(file, model, learnt, out):
     arrays = np.load(file)
     x, x_test = (arrays[name][:, None] / np.float32(255) for name in ("x_train", "x_test"))
     data, y_test = (x, arrays["y_train"]), arrays["y_test"]
-    start = time.perf_counter()
+    start = clock()
     result = riskcert.self_certify(model, data, **({} if learnt else {"prior_share": 0}))
-    print(f"  self_certify took {time.perf_counter() - start:.0f} s")
+    print(f"  self_certify took {since(start)}")
     certificate = result.certificate
-    print(
-        f"  KL {certificate.kl:.1f}, random: {list(result.prior.factors)}, seed {certificate.seeds['training']}"
-    )
+    print(f"  KL {certificate.kl:.1f}, random {[*result.prior.factors]}, {certificate.seeds}")
     bound = show("posterior", certificate, lambda: result.predict(x_test), y_test)
     # Each of these is a certificate of its own, with all of delta.
     for name, fixed in (("ensemble", result.derandomize(32)), ("single", result.single_draw())):

@@ -36,7 +36,7 @@ class GaussianFactor(Elementwise):
         variance = self.scale.square().to(x.dtype)
         if variance.shape[1:].numel() > 1:
             return matmul(x.square(), variance.expand(-1, *self.mean.shape[1:]).flatten(1).T)
-        return x.square().sum(-1, keepdim=True) * variance.reshape(-1)
+        return torch.linalg.vector_norm(x, dim=-1, keepdim=True).square() * variance.reshape(-1)
 
 
 class Gaussian(Distribution):
