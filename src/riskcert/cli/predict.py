@@ -1,0 +1,110 @@
+"""`riskcert predict`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import click
+
+from riskcert.cli.options import data_file, json_option, saved_path
+from riskcert.cli.table_options import read_options, trusted_option
+from riskcert.errors import RiskcertError
+from riskcert.outputs import write_file
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from riskcert.forests.predictor import CertifiedForest
+    from riskcert.images.predictor import ArrayPredictor
+    from riskcert.tables.predictor import TablePredictor
+    from riskcert.tables.reading import ReadOptions
+    from riskcert.tables.source import TableFile
+
+
+class _Request(NamedTuple):
+    file: "TableFile"
+    predictor: str | None
+    seed: int | None
+    part: str | None
+
+
+@click.command("predict")
+@click.argument("path", metavar="DIR", type=saved_path)
+@click.argument("data", type=data_file)
+@click.option(
+    "--predictor",
+    type=click.Choice(["holdout", "single", "vote", "ensemble", "posterior"]),
+    help="Which claim's predictor to run.  [default: the first claim's]",
+)
+@click.option("--out", type=click.Path(path_type=Path), metavar="FILE", help="Write to a new file.")
+@click.option("--seed", type=int, help="Fixes a randomised predictor's choices.  [default: fresh]")
+@click.option(
+    "--part",
+    type=click.Choice(["test", "train"]),
+    help="The rows of an .npz file.  [default: test, if present]",
+)
+@read_options
+@trusted_option
+@json_option
+def command(
+    path: Path,
+    data: Path,
+    reading: "ReadOptions",
+    trusted: tuple[str, ...],
+    out: Path | None,
+    as_json: bool,
+    **choices: Any,
+) -> None:
+    """Print the certified predictor's answers as CSV, a line for each row of DATA.
+
+    A table's columns are matched by name, and any others are unused.
+    """
+    from riskcert.stored import load
+    from riskcert.tables.source import TableFile
+    from riskcert.tables.writing import csv_text
+
+    saved, request = load(path, trusted=trusted), _Request(TableFile(data, reading), **choices)
+    if saved.kind not in _KINDS:
+        raise RiskcertError(
+            f"{path} holds a certificate about your own model, but not the model. Predict with that model."
+        )
+    certificate = saved.certificate
+    claim = certificate.claim(request.predictor) if request.predictor else certificate.claims[0]
+    name, answers = _KINDS[saved.kind](saved, request)
+    if as_json:
+        result = {"predictor": claim.predictor, "bound": claim.bound, "predictions": answers.tolist()}
+        text = json.dumps(result) + "\n"
+    elif answers.ndim == 1:
+        text = csv_text([name], answers[:, None].tolist())
+    else:
+        text = csv_text([f"{name} {rank + 1}" for rank in range(answers.shape[1])], answers.tolist())
+    if out is None:
+        click.echo(text, nl=False)
+    else:
+        write_file(out, text.encode())
+
+
+def _from_table(saved: "TablePredictor", request: _Request) -> tuple[str, "np.ndarray"]:
+    from riskcert.losses import TopK
+
+    rows = saved.layout.read_new(request.file)
+    for note in rows.attrs["notes"]:
+        click.echo(note, err=True)
+    name, x = saved.layout.target or "prediction", saved.features_in(rows)
+    if isinstance(saved.loss, TopK):
+        return name, saved.predict_top(x, saved.loss.k, request.predictor, request.seed)
+    return name, saved.predict(x, request.predictor, seed=request.seed)
+
+
+def _from_arrays(saved: "ArrayPredictor", request: _Request) -> tuple[str, "np.ndarray"]:
+    from riskcert.images.arrays import read_arrays
+
+    x, _ = read_arrays(request.file.path, request.part)
+    return "prediction", saved.predict(x, request.predictor, seed=request.seed)
+
+
+def _from_forest(saved: "CertifiedForest", request: _Request) -> tuple[str, "np.ndarray"]:
+    return "prediction", saved.predict(request.file)
+
+
+_KINDS: dict[str, Any] = {"table": _from_table, "arrays": _from_arrays, "forest": _from_forest}
