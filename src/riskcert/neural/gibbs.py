@@ -13,7 +13,7 @@ import torch
 from riskcert.arguments import Probability, exact_share
 from riskcert.bounds.rules.sampling import Blocks, Pairs
 from riskcert.losses import LossLike
-from riskcert.neural.attributes import describe, tensor_digest
+from riskcert.neural.attributes import describe
 from riskcert.neural.checks import require_sound_behaviour
 from riskcert.neural.devices import CPU, Device, full_precision, resolve_device
 from riskcert.neural.distribution import Distribution, require_distribution
@@ -154,17 +154,15 @@ def _some_weights(posterior: Distribution) -> dict[str, torch.Tensor]:
 
 
 def _digests(request: Request, posterior: Distribution, rows: Rows) -> dict[str, str]:
-    tensors = dict(posterior.network.state)
-    for name, factor in posterior.factors.items():
-        tensors |= {f"{name}:{factor.kind}:{part}": value for part, value in factor.tensors().items()}
     # Code has no digest, so the model's and the loss's are known by what they do.
     probe = np.linspace(0, len(rows) - 1, min(len(rows), 64)).astype(int)
     with full_precision(CPU):
         losses = rows.loss.of_scores(
             posterior.network.run({}, rows.batch(probe)).numpy(), rows.targets[probe]
         )
+    kinds = {name: posterior.factors[name].kind for name in sorted(posterior.factors)}
     facts = {
-        "posterior": (tensor_digest(tensors), describe(posterior.network.module)),
+        "posterior": (posterior.digest(), kinds, describe(posterior.network.module)),
         "data": rows.digest(),
         "model or loss": (rows.loss.name, rows.loss.settings(), losses.tolist()),
         "delta, draws or tolerance": request,

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from fractions import Fraction
+from typing import Annotated
 
 import msgspec
 
@@ -24,12 +25,12 @@ _MOST_CHUNK_BLOCKS = 128
 class Plan(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """`pairs`, or with a `size`, `blocks`."""
 
-    draws: int
-    chunk_draws: int
-    size: int | None = None
+    draws: Annotated[int, msgspec.Meta(ge=1, le=MOST_DRAWS)]
+    chunk_draws: Annotated[int, msgspec.Meta(ge=1)]
+    size: Annotated[int, msgspec.Meta(ge=1, le=MOST_SIZE)] | None = None
     stake: float = 1.0
     enough: float | None = None
-    """`blocks` stop after the first chunk that brings the slack down to this, as Ville's inequality allows."""
+    """`blocks` stop after the first chunk that brings the slack down to this, by Ville's inequality."""
 
     @property
     def chunks(self) -> int:

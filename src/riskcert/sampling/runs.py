@@ -29,7 +29,7 @@ def sample(
         plan, seconds = _plan(request, samplers, seed)
         tally = Tally(plan)
     plan, sizes = tally.plan, chunk_sizes(tally.plan, seed)
-    if sum(tally.histogram.values()) != sizes[: tally.done].sum():
+    if not 0 <= tally.done <= plan.chunks or sum(tally.histogram.values()) != sizes[: tally.done].sum():
         raise RiskcertError("The checkpoint is damaged: its counts don't match its plan. Name a new folder.")
     sampler = samplers(_ANY_NUMBER if plan.size else plan.draws)
     results = histograms(sampler, chunks_of(plan, seed, sizes, tally.done), client)

@@ -34,12 +34,14 @@ class Window(NamedTuple):
 
     def patches(self, x: torch.Tensor) -> torch.Tensor:
         """From `(..., channels, *lengths)` to `(..., *positions, channels × size)`."""
-        first = x.ndim - len(self.size)
-        x = F.pad(x, [pad for pad in reversed(self.padding) for _ in range(2)])
-        for axis, (size, stride, _, dilation) in enumerate(zip(*self, strict=True), first):
-            x = x.unfold(axis, dilation * (size - 1) + 1, stride)[..., ::dilation]
-        channels = first + len(self.size) - 1
-        return x.movedim(first - 1, channels).flatten(channels)
+        axes = len(self.size)
+        # Gathering is much quicker than copying a view with such short strides. Place 0 is the padding.
+        places = torch.arange(1, 1 + x.shape[-1 - axes :].numel(), device=x.device).view(x.shape[-1 - axes :])
+        places = F.pad(places, [pad for pad in reversed(self.padding) for _ in range(2)])
+        for axis, (size, stride, _, dilation) in enumerate(zip(*self, strict=True), 1):
+            places = places.unfold(axis, dilation * (size - 1) + 1, stride)[..., ::dilation]
+        places, flat = places.movedim(0, axes).flatten(axes), F.pad(x.flatten(-1 - axes), (1, 0))
+        return flat.gather(-1, places.flatten().expand(*flat.shape[:-1], -1)).unflatten(-1, places.shape)
 
 
 def product(x: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
@@ -63,7 +65,10 @@ def dense_once(
     def variance_of(x: torch.Tensor) -> torch.Tensor:
         variance = weight.output_variance(x, product)
         assert variance is not None
-        return variance if bias_scale is None else variance + bias_scale.to(x.dtype).square()
+        if bias_scale is None:
+            return variance
+        own = bias_scale.to(x.dtype).square()
+        return variance.add_(own) if variance.shape[-1] >= own.numel() else variance + own
 
     variance = variance_of(x)
     least, most = variance.aminmax()

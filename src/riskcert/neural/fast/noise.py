@@ -15,6 +15,7 @@ _FEW = 4096
 class Noise:
     def __init__(self, rng: np.random.Generator, device: torch.device) -> None:
         self.rng, self.device = rng, device
+        self._bits = np.random.SFC64(rng.integers(2**63, size=4))  # The quickest of NumPy's generators.
         if device.type != "cpu":
             self._generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
 
@@ -29,7 +30,7 @@ class Noise:
         else:
             values = torch.empty(count, dtype=dtype)
             for piece in values.split(_AT_ONCE):
-                raw = self.rng.bit_generator.random_raw((len(piece) + 1) // 2)
+                raw = self._bits.random_raw((len(piece) + 1) // 2)
                 _body(piece.copy_(torch.from_numpy(raw.view(np.int32)[: len(piece)])))
         self._mix_in_tails(values)
         return values.view(shape)

@@ -27,6 +27,7 @@ from riskcert.neural.trace import Trace
 
 _PROBE_ROWS = 8
 _SCORED_AT_ONCE = 4096
+_KEPT_BYTES = 31 * 2**20
 
 # PyTorch's precision settings belong to the process, and a Dask worker has several threads.
 _SETTINGS = threading.RLock()
@@ -82,7 +83,7 @@ class NetworkSampler:
             except Exception:
                 # These rows may take a branch that the probe's didn't, and that vmap can't run. But to
                 # replace draws that fail by their own values would bias the count.
-                if self._runs_without_noise(rows):
+                if self._runs_without_noise(rows, int(repeats)):
                     raise
         return self._reference(np.repeat(rows, repeats)[:, None], noise).view(len(rows), repeats, -1)
 
@@ -95,6 +96,8 @@ class NetworkSampler:
 
     @contextmanager
     def _settings(self) -> Iterator[None]:
+        # Once it has freed a block this large, glibc keeps each batch's memory and doesn't map it afresh.
+        np.empty(_KEPT_BYTES, np.uint8)
         with _SETTINGS, full_precision(self.device), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop|RNN module weights are not part")
             yield
@@ -108,8 +111,8 @@ class NetworkSampler:
         expected = network.run(centres, self._read(rows))
         fast = Vectorised(network, factors, centres, self._silence, set(), self.spread)
         try:
-            fast.scores(self._read, rows[:1], 1)
-            step = max(1, 2**23 // (1 + sum(centres[name].numel() for name in fast.drawn)))
+            fast.scores(self._read, rows[:1], 2)  # Some faults need two draws to show, and some two rows.
+            step = max(2, 2**23 // (1 + sum(centres[name].numel() for name in fast.drawn)))
             found = torch.cat(
                 [fast.scores(self._read, rows[at : at + step], 1) for at in range(0, len(rows), step)]
             )
@@ -124,9 +127,9 @@ class NetworkSampler:
         means = {name: factor.mean for name, factor in factors.items()}
         return Vectorised(network, factors, means, noise, set(self.drawn or ()), self.spread)
 
-    def _runs_without_noise(self, rows: np.ndarray) -> bool:
+    def _runs_without_noise(self, rows: np.ndarray, repeats: int) -> bool:
         try:
-            self._vectorised(self._silence).scores(self._read, rows, 1)
+            self._vectorised(self._silence).scores(self._read, rows, repeats)
         except Exception:
             return False
         return True

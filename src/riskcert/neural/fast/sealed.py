@@ -6,18 +6,19 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from riskcert.neural.families.factor import Factor
+from riskcert.neural.trace import reads_only_metadata, tensors_in
+
+_CASTS = {torch.Tensor.to, torch.Tensor.float, torch.Tensor.type_as, torch.Tensor.contiguous}
 
 
 class Sealed(torch.Tensor):
-    """It has no storage, so every read of its values, from Python or not, ends in `__torch_dispatch__`."""
+    """It has no storage, so no code can mistake the mean for a draw."""
 
     factor: Factor
     centre: torch.Tensor
     spoilt: bool
     """The pass needed the real weights, so its scores must be thrown away."""
     _claimed: bool
-
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @staticmethod
     def __new__(cls: type["Sealed"], factor: Factor, centre: torch.Tensor) -> "Sealed":
@@ -39,6 +40,17 @@ class Sealed(torch.Tensor):
         return self.centre
 
     @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        read = [(t, t.spoilt) for t in tensors_in((args, kwargs)) if isinstance(t, Sealed)]
+        result = cls.__torch_dispatch__(func, types, args, kwargs)
+        unchanged = func in _CASTS and isinstance(args[0], Sealed) and result is args[0].centre
+        if unchanged or reads_only_metadata(func, result):
+            for weight, spoilt in read:
+                weight.spoilt = spoilt
+        return args[0] if unchanged else result
+
+    @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        """Reads that bypass Python, such as TorchScript's, end here too."""
         args, kwargs = tree_map_only(Sealed, Sealed.expose, (args, kwargs or {}))
         return func(*args, **kwargs)
