@@ -1,7 +1,7 @@
-"""The fast path's scores have the law of a plain loop that draws every weight, in models built to expose it."""
+"""The fast path's scores have the law of a loop that draws every weight, on models built to tell."""
 
 import copy
-import functools
+import warnings
 
 import numpy as np
 import pytest
@@ -184,9 +184,10 @@ def inner_vmap():
     return Model(lambda m, x: torch.vmap(m.a, 1)(x).sum(0)[:, :2], a=dense())
 
 
-@functools.cache
-def scripted():
-    return torch.jit.trace(lambda x, weight: x @ weight.t(), (vectors(), torch.ones(WIDE, WIDE)))
+with warnings.catch_warnings(action="ignore"):
+    SCRIPTED = torch.jit.trace(
+        lambda x, weight: x @ weight.t(), (torch.ones(1, WIDE), torch.ones(WIDE, WIDE))
+    )
 
 
 def bert():
@@ -235,7 +236,7 @@ CASES = {
         REFERENCE,
     ),
     "TorchScript reads the weight": (
-        lambda: one(Model(lambda m, x, f=scripted(): (m.a(x) + f(x, m.a.weight))[:, :2], a=dense())),
+        lambda: one(Model(lambda m, x: (m.a(x) + SCRIPTED(x, m.a.weight))[:, :2], a=dense())),
         vectors,
         lambda drawn: drawn in (REFERENCE, ALL),
     ),
@@ -346,7 +347,7 @@ def compared(name):
     return sampler, fast, min(p_values)
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", CASES)
 def test_the_law_is_the_plain_loops(name):
     sampler, scores, p_value = compared(name)

@@ -13,7 +13,7 @@ from riskcert.sampling.sampler import Costs
 
 @pytest.mark.parametrize(("rows", "draws"), [(7, 3000), (400, 3000), (3, 40_000)])
 def test_chunks_meet_independent_uniform_rows(rows, draws):
-    """Equal chunks, or whole sweeps, would give counts that vary too little for a binomial tail to be exact."""
+    """Equal chunks, or whole sweeps, would give visits that vary less than independent rows' do."""
     statistics = []
     for seed in range(30):
         sampler = Coins(np.zeros(rows), Costs(0, 10 / draws, 1, 1))
