@@ -158,7 +158,7 @@ def _digests(request: Request, posterior: Distribution, rows: Rows) -> dict[str,
     probe = np.linspace(0, len(rows) - 1, min(len(rows), 64)).astype(int)
     with full_precision(CPU):
         losses = rows.loss.of_scores(
-            posterior.network.run({}, rows.batch(probe)).numpy(), rows.targets[probe]
+            posterior.network.run(posterior.means, rows.batch(probe)).numpy(), rows.targets[probe]
         )
     kinds = {name: posterior.factors[name].kind for name in sorted(posterior.factors)}
     facts = {
