@@ -80,7 +80,7 @@ class Certificate(Record, frozen=True, kw_only=True):
     kl: float | None = None
     members: Members | None = None
     weights: dict[str, str] = {}
-    """Digests of the prior and the posterior."""
+    """Digests of the prior, the posterior, and the model's layers and settings."""
     files: dict[str, str] = {}
     seeds: dict[str, int] = {}
     versions: dict[str, str]

@@ -18,6 +18,7 @@ from riskcert.ensembles.members import Members
 from riskcert.ensembles.tally import Tally
 from riskcert.errors import RiskcertError
 from riskcert.losses import LossLike
+from riskcert.neural.attributes import settings_digest
 from riskcert.neural.case import Case, Run
 from riskcert.neural.devices import CPU, Device
 from riskcert.neural.distribution import Distribution, require_distribution
@@ -114,6 +115,8 @@ def transfer(
             raise RiskcertError(
                 f"The certificate is about another {role}: the digests of the weights differ."
             )
+    if settings_digest(posterior.network.module) != source.weights.get("model"):
+        raise RiskcertError("The certificate is about another model: its layers or their settings differ.")
     members = whole("members", members, 1, MOST_MEMBERS)
     steps = source.claim("posterior").steps
     stretch = delta / 2 / sum(step.delta for step in steps)

@@ -8,7 +8,7 @@ import msgspec
 import torch
 from torch import nn
 
-from riskcert.errors import RiskcertError
+from riskcert.errors import VerificationError
 from riskcert.neural.attributes import describe
 
 _NAMES = """
@@ -35,7 +35,7 @@ def architecture_of(module: nn.Module) -> Architecture | None:
     try:
         architecture = msgspec.json.decode(msgspec.json.encode(_encode(module)), type=Architecture)
         rebuilt = build(architecture)
-    except (KeyError, AttributeError, TypeError, ValueError, msgspec.ValidationError, RiskcertError):
+    except (KeyError, AttributeError, TypeError, ValueError, msgspec.ValidationError, VerificationError):
         return None
     same = describe(rebuilt) == describe(module) and _shapes(rebuilt) == _shapes(module)
     return architecture if same else None
@@ -46,12 +46,12 @@ def build(architecture: Architecture) -> nn.Module:
     if architecture.layer == "Sequential":
         return nn.Sequential(OrderedDict((k, build(v)) for k, v in architecture.children.items())).eval()
     if architecture.layer not in _LAYERS:
-        raise RiskcertError(f"Unknown layer {architecture.layer[:80]!r}. A newer riskcert may know it.")
+        raise VerificationError(f"Unknown layer {architecture.layer[:80]!r}. A newer riskcert may know it.")
     kind, arguments = _LAYERS[architecture.layer], dict[str, Any]()
     for key, value in architecture.arguments.items():
         sizes = [v for v in (value if isinstance(value, list) else [value]) if isinstance(v, int)]
         if key not in _defaults(kind) or (key in _GEOMETRY and max(sizes, default=0) > _LARGEST_GEOMETRY):
-            raise RiskcertError(f"{architecture.layer} can't take {key[:80]!r} with that value.")
+            raise VerificationError(f"{architecture.layer} can't take {key[:80]!r} with that value.")
         arguments[key] = tuple(value) if isinstance(value, list) else value
     with torch.device("meta"):
         return kind(**arguments).eval()

@@ -40,6 +40,26 @@ def describe(module: nn.Module) -> dict[str, str]:
     return {path: _text(value) for path, value in leaves(module)}
 
 
+def settings(module: nn.Module) -> dict[str, str]:
+    """The part of a description that another process can match: layers, hooks, settings and arrays."""
+    arrays = {path for path, value in leaves(module) if is_array(value)}
+    return {
+        path: text
+        for path, text in describe(module).items()
+        if path in arrays
+        or is_structure(path)
+        or ("[" not in path and not path.split(".")[-1].startswith("_"))
+    }
+
+
+def is_structure(path: str) -> bool:
+    return path.count("[") == 1 if "_hooks[" in path else path.endswith("__class__") and "[" not in path
+
+
+def settings_digest(module: nn.Module) -> str:
+    return hashlib.sha256(repr(sorted(settings(module).items())).encode()).hexdigest()
+
+
 def tensor_digest(tensors: Mapping[str, torch.Tensor]) -> str:
     digest = hashlib.sha256()
     for name in sorted(tensors):

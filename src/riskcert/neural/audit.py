@@ -39,14 +39,18 @@ def require_recorded(what: str, recorded: float | None, found: float) -> None:
         raise VerificationError(f"The certificate gives {what} as {recorded}, but the weights give {found}.")
 
 
-def audit_distributions(
-    certificate: Certificate, posterior: Distribution, prior: Distribution | None, findings: Findings
-) -> None:
+def require_digests(certificate: Certificate, posterior: Distribution, prior: Distribution | None) -> None:
     for role, distribution in (("posterior", posterior), ("prior", prior)):
         if distribution is not None and distribution.digest() != certificate.weights.get(role):
             raise VerificationError(
                 f"The {role}'s weights were changed: their digest is not the recorded one."
             )
+
+
+def audit_distributions(
+    certificate: Certificate, posterior: Distribution, prior: Distribution | None, findings: Findings
+) -> None:
+    require_digests(certificate, posterior, prior)
     steps = [step for claim in certificate.claims for step in claim.steps]
     if any(isinstance(step, Recursive) for step in steps):
         findings.unchecked.append(

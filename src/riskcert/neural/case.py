@@ -17,6 +17,7 @@ from riskcert.certificate.issuing import issue
 from riskcert.certificate.records import Certificate, Claim, DataRecord
 from riskcert.errors import RiskcertError
 from riskcert.losses import LossLike
+from riskcert.neural.attributes import settings_digest
 from riskcert.neural.checks import require_same_function, require_sound_behaviour
 from riskcert.neural.devices import Device, resolve_device
 from riskcert.neural.distribution import Distribution, require_distribution
@@ -132,7 +133,11 @@ class Case:
             checked=[*self.prior.history.checked, *_CHECKED],
             assumed=self.prior.history.assumed,
             kl=self.kl,
-            weights={"prior": self.prior.digest(), "posterior": self.posterior.digest()},
+            weights={
+                "prior": self.prior.digest(),
+                "posterior": self.posterior.digest(),
+                "model": settings_digest(self.posterior.network.module),
+            },
             seeds=self.seeds | seeds,
             **facts,
         )

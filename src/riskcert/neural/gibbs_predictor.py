@@ -12,13 +12,21 @@ from riskcert.certificate.records import Certificate
 from riskcert.errors import RiskcertError, VerificationError
 from riskcert.losses import Loss
 from riskcert.neural import storage
-from riskcert.neural.audit import audit_distributions, audit_gibbs_error, can_run, certified_loss, samples
+from riskcert.neural.audit import (
+    audit_distributions,
+    audit_gibbs_error,
+    can_run,
+    certified_loss,
+    require_digests,
+    samples,
+)
 from riskcert.neural.devices import Device, full_precision, resolve_device
 from riskcert.neural.distribution import Distribution
 from riskcert.neural.fast.noise import Noise
 from riskcert.neural.fast.sampler import NetworkSampler
 from riskcert.neural.rows import Inputs, Rows, certified_rows
 from riskcert.neural.scoring import Scorer, like_input
+from riskcert.neural.tail import on_features
 from riskcert.streams import Purpose, resolve_seed, stream
 from riskcert.units import Units
 
@@ -41,8 +49,9 @@ class GibbsPredictor(Saved):
     def scores(self, x: Any, *, seed: int | None = None, device: Device = None) -> np.ndarray:
         inputs, where = Inputs.to_predict(x), resolve_device(device)
         Scorer(self.posterior.network, inputs, where)  # Refuses rows that the model can't take.
+        posterior, inputs = on_features(self.posterior, inputs, where)
         unlabelled = Rows(inputs, np.zeros(len(inputs), np.int64), self.loss, Units(len(inputs)))
-        sampler = NetworkSampler(self.posterior, unlabelled, where)
+        sampler = NetworkSampler(posterior, unlabelled, where)
         noise = Noise(stream(resolve_seed(seed), Purpose.PREDICTION), where)
         size = min(sampler.workload.rows_at_once, sampler.workload.draws_at_once)
         with full_precision(where):
@@ -59,10 +68,7 @@ class GibbsPredictor(Saved):
 
     def require_runnable(self) -> None:
         storage.require_code(self.posterior.network)
-        if self.posterior.digest() != self.certificate.weights.get("posterior"):
-            raise VerificationError(
-                "The posterior's weights were changed: their digest is not the recorded one."
-            )
+        require_digests(self.certificate, self.posterior, self.prior)
 
     def audit(self, data: Any, findings: Findings) -> None:
         if isinstance(data, str | Path):

@@ -14,7 +14,7 @@ from riskcert.certificate.folder import MOST_FOLDER_BYTES
 from riskcert.certificate.reading import parse, read_plain_file
 from riskcert.errors import RiskcertError, VerificationError
 from riskcert.neural.architecture import Architecture, architecture_of, build
-from riskcert.neural.attributes import describe, is_array, leaves
+from riskcert.neural.attributes import is_structure, settings
 from riskcert.neural.checks import refuse, structure_problems
 from riskcert.neural.distribution import Distribution
 from riskcert.neural.families import load_families
@@ -82,7 +82,7 @@ def to_files(posterior: Distribution, prior: Distribution | None = None) -> dict
             checked=history.checked,
             forecast=history.forecast,
         )
-    manifest = _Manifest(architecture_of(module), _settings(module), posterior.network.trainable, stored)  # type: ignore[arg-type]
+    manifest = _Manifest(architecture_of(module), settings(module), posterior.network.trainable, stored)  # type: ignore[arg-type]
     return {**files, _SEEN: _dump(seen), _MANIFEST: msgspec.json.encode(manifest)}
 
 
@@ -149,7 +149,7 @@ def _network(manifest: _Manifest, state: dict[str, torch.Tensor], model: nn.Modu
         for name in sorted(own.keys() | state.keys())
         if name not in own or name not in state or own[name].shape != state[name].shape
     ]
-    if problems := problems or _differences(manifest.description, _settings(module)):
+    if problems := problems or _differences(manifest.description, settings(module)):
         raise VerificationError("\n  - ".join(["This is not the certified model:", *problems[:20]]))
     saved = {id(own[name]): tensor for name, tensor in state.items()}
     for name, parameter in module.named_parameters():
@@ -162,28 +162,12 @@ def _network(manifest: _Manifest, state: dict[str, torch.Tensor], model: nn.Modu
     return Network(module)
 
 
-def _settings(module: nn.Module) -> dict[str, str]:
-    """The part of a description that another process can match: layers, hooks, settings and arrays."""
-    arrays = {path for path, value in leaves(module) if is_array(value)}
-    return {
-        path: text
-        for path, text in describe(module).items()
-        if path in arrays
-        or _is_structure(path)
-        or ("[" not in path and not path.split(".")[-1].startswith("_"))
-    }
-
-
-def _is_structure(path: str) -> bool:
-    return path.count("[") == 1 if "_hooks[" in path else path.endswith("__class__") and "[" not in path
-
-
 def _differences(saved: dict[str, str], found: dict[str, str]) -> list[str]:
     # A setting that only one side has may come from another release of PyTorch.
     return [
         f"{path} is {found.get(path, 'missing')}, but was {saved.get(path, 'missing')} when it was saved."
         for path in sorted(saved.keys() | found.keys())
-        if saved.get(path) != found.get(path) and (_is_structure(path) or (path in saved and path in found))
+        if saved.get(path) != found.get(path) and (is_structure(path) or (path in saved and path in found))
     ]
 
 

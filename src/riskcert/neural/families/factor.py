@@ -49,7 +49,7 @@ class Factor:
         return None
 
     def output_variance(self, x: torch.Tensor, matmul: Matmul = torch.matmul) -> torch.Tensor | None:
-        """The variances of `x @ offsets.flatten(1).T`, broadcastable to it, if those are independent normals."""
+        """The variances of `x @ offsets.flatten(1).T`, broadcastable to it, if independent normals."""
         return None
 
     def tensors(self) -> dict[str, torch.Tensor]:
