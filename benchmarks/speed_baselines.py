@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -28,7 +29,7 @@ def forward_pass(model: nn.Module, rows: Rows, count: int, sample: int) -> float
     """A plain pass over `count` rows, at the batch size that is quickest on a sample of them."""
 
     def timed(size: int, count: int) -> float:
-        batches = [batch for _, batch in rows.subset(slice(count)).batches(size)]
+        batches = [batch for _, batch in rows.subset(np.arange(count)).batches(size)]
         return seconds(lambda: [call(model, batch).argmax(1) for batch in batches])
 
     sizes = [size for size in (16, 64, 256, 1024, 4096) if size <= sample]

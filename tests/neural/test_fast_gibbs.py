@@ -145,6 +145,26 @@ def test_a_plan_on_kept_features_replays_without_them(problem):
     assert gibbs_error(posterior, data, plan=result.step, seed=0) == result
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_kept_features_are_those_of_the_fused_encoder():
+    """It gives zeros at padded places, unless something watches its operations."""
+
+    class Pooled(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1)
+            self.head = nn.Linear(8, 3)
+
+        def forward(self, x):
+            return self.head(self.encoder(x, src_key_padding_mask=x[..., 0] == 0).sum(1))
+
+    torch.manual_seed(0)
+    model, x = Pooled().eval(), nn.functional.pad(torch.randn(100, 1, 8), (0, 0, 0, 5))
+    with torch.no_grad():
+        data = x, model(x).argmax(1)
+    assert gibbs_error(Gaussian(model, {"head.weight": 1e-9}), data, draws=200, seed=0).mean == 0
+
+
 def test_scores_that_hold_a_nan_are_errors():
     class Root(nn.Linear):
         def forward(self, x):

@@ -287,6 +287,11 @@ CASES = {
         lambda: images(3, 6),
         ALL,
     ),
+    "pooling in one dimension": (
+        lambda: one(pooled(nn.Sequential(nn.Conv1d(3, 4, 2), nn.MaxPool1d(3, 2, ceil_mode=True)))),
+        lambda: images(3, 9),
+        {"a.0.weight", "a.0.bias"},
+    ),
     "uneven padding": (lambda: one(conv(8, 16, 2, padding="same")), lambda: images(8, 2, 2), ALL),
     "a rotated convolution": (lambda: rotated(conv(2, 4, 2)), lambda: images(2, 3, 3), ALL),
     "few patches": (lambda: one(conv(8, 16, (3, 2), (2, 1), (1, 0), (1, 2))), lambda: images(8, 4, 4), BIAS),
@@ -418,6 +423,17 @@ def test_a_branch_that_the_probe_missed_keeps_its_law():
     usual, reusing = sampler.scores(np.array([0, 1]), 400, noise)
     assert usual.std() > 80 and not reusing.any()
     assert 0.4 < (sampler.scores(np.array([2]), 400, noise)[0, :, 0] == 0).float().mean() < 0.6
+
+
+def test_a_row_that_is_all_padding_scores_as_the_fused_layer_does():
+    layer = nn.TransformerEncoderLayer(WIDE, 2, WIDE, batch_first=True)
+    model = Model(lambda m, x: m.a(x, src_key_padding_mask=x[..., 0] == 0)[:, 0, :2], a=layer).eval()
+    x = torch.randn(100, 3, WIDE)
+    x[1] = 0
+    sampler = NetworkSampler(one(model), Rows.of((x, np.zeros(100))), CPU)
+    with torch.no_grad():
+        scores = sampler.scores(np.arange(3), 2, Noise(np.random.default_rng(0), CPU))
+        assert sampler.drawn and scores[:, 0].isnan().equal(model(x[:3]).isnan())
 
 
 def test_the_normals_have_whole_tails():

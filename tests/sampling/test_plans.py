@@ -1,3 +1,4 @@
+import contextlib
 from fractions import Fraction
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import stats
 from riskcert import RiskcertError
 from riskcert.bounds.rules.sampling import Blocks, Pairs
 from riskcert.losses import LEVELS
+from riskcert.sampling import runs
 from riskcert.sampling.sampler import Costs
 
 
@@ -60,6 +62,18 @@ def test_the_bound_fails_at_most_delta_of_the_time(costs, rule):
     assert all(isinstance(step, rule) for step in steps)
     failures = sum(step.apply(None).empirical < 0.19 for step in steps)
     assert 0 < failures <= stats.binom.ppf(0.995, 200, 0.2)
+
+
+def test_the_expected_time_is_shown_before_the_run(monkeypatch):
+    sampler, shown = Coins([0.3] * 50, Costs(0, 0.06, 1, 1)), []
+
+    def progress(description):
+        shown.append((description, len(sampler.calls)))
+        return contextlib.nullcontext(lambda fraction: None)
+
+    monkeypatch.setattr(runs, "progress", progress)
+    run(sampler, draws=3000)
+    assert shown == [("Sampling 3,000 draws, about 3 min", 0)]
 
 
 def test_the_pilot_is_thrown_away():

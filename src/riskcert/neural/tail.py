@@ -129,6 +129,8 @@ def _features(network: Network, layers: list[Layer], rows: Inputs, device: torch
     features = np.empty((len(rows), weight.shape[1]), weight.numpy().dtype)
     network = network.to(device)
     tail = TailModule(layers, network)
+    # A trace turns PyTorch's fused attention off, and that treats padding differently.
+    fused = any(isinstance(child, nn.MultiheadAttention) for child in network.module.modules())
     with full_precision(device), progress("Running the frozen layers") as report:
         for where, batch in rows.batches(rows_at_once(network, rows, device), device):
             # Traced on every batch, since a model may take another path for other rows.
@@ -136,8 +138,9 @@ def _features(network: Network, layers: list[Layer], rows: Inputs, device: torch
             chain = _chain(trace)[-len(layers) :]
             if [layer for layer, _ in chain] != layers:
                 return None
+            scores = network.run({}, rows.batch(where, device)) if fused else trace.scores
             # A write through a view of the features would not show in the chain.
-            if not tail(chain[0][1]).allclose(trace.scores, rtol=1e-4, atol=1e-5, equal_nan=True):
+            if not tail(chain[0][1]).allclose(scores, rtol=1e-4, atol=1e-5, equal_nan=True):
                 return None
             features[where] = chain[0][1].cpu().numpy()
             report(where.stop / len(rows))

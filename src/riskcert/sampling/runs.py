@@ -55,7 +55,7 @@ def _plan(request: Request, samplers: Samplers, seed: int) -> tuple[Plan, float]
         sampler = samplers(draws)
         plan = chunked(sampler, int(draws))
     else:
-        cost, tolerance = request.confidence_cost, request.tolerance
+        cost, tolerance = request.confidence_cost, request.tolerance and float(request.tolerance)
         sampler = samplers(pairs_needed(TYPICAL_ERROR, tolerance, cost, 1) if tolerance else _ANY_NUMBER)
         started = time.perf_counter()
         with progress("Sizing the run from a pilot"):

@@ -14,6 +14,7 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
+from riskcert.errors import RiskcertError
 from riskcert.neural.families.factor import Elementwise, Factor
 from riskcert.neural.fast import kernels, prices
 from riskcert.neural.fast.kernels import Normals, Window
@@ -38,6 +39,7 @@ class Shortcuts(TorchFunctionMode):
     def __init__(self, levels: Levels, normals: Normals, drawn: Collection[Tensor]) -> None:
         super().__init__()
         self.levels, self.normals, self.drawn = levels, normals, {id(weight) for weight in drawn}
+        self._in_attention = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -93,8 +95,22 @@ class Shortcuts(TorchFunctionMode):
         return self.levels.on_all_draws(kernel, input.reshape(-1)).reshape(*input.shape, -1)
 
     def attention(self, *args: Any, **kwargs: Any) -> Any:
+        self._in_attention = True
         with self:
-            return _OPEN_ATTENTION(*args, **kwargs)
+            result = _OPEN_ATTENTION(*args, **kwargs)
+        self._in_attention = False
+        return result
+
+    def dot_attention(
+        self, query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, *_: Any, **__: Any
+    ) -> None:
+        """Where a query may attend to nothing, PyTorch's fused layers give NaN but their steps give zeros."""
+        if (
+            self._in_attention
+            and attn_mask is not None
+            and self.levels.agreed(attn_mask.isneginf().all(-1).any())
+        ):
+            raise RiskcertError("A query has every key masked.")
 
     def batch_norm(
         self, input: Tensor, mean: Tensor, variance: Tensor, *, weight: Any, bias: Any, **options: Any
@@ -106,11 +122,11 @@ class Shortcuts(TorchFunctionMode):
         shape = (-1, *[1] * (input.ndim - 2))
         return (input * gain.view(shape)) + (bias - mean * gain).view(shape)
 
-    def max_pool(self, input: Tensor, *args: Any, **kwargs: Any) -> Tensor | None:
+    def max_pool(self, input: Tensor, *args: Any, axes: int, **kwargs: Any) -> Tensor | None:
         """On a CPU, pooling is many times quicker with the channels last."""
-        if input.ndim != 4 or not input.is_cpu or not input.is_contiguous():
+        if input.ndim != axes + 2 or not input.is_cpu or not input.is_contiguous():
             return None
-        return F.max_pool2d(input.movedim(1, -1).contiguous().movedim(-1, 1), *args, **kwargs).contiguous()
+        return _POOLS[axes](input.movedim(1, -1).contiguous().movedim(-1, 1), *args, **kwargs).contiguous()
 
     def _outputs(
         self, weight: Sealed, bias: Tensor | None, input: Tensor, as_tokens: Callable[[Tensor], Tensor]
@@ -158,11 +174,13 @@ def _window(size: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Wi
 
 
 _CONVOLUTIONS: dict[int, Callable[..., Tensor]] = {1: F.conv1d, 2: F.conv2d, 3: F.conv3d}
+_POOLS: dict[int, Callable[..., Tensor]] = {1: F.max_pool1d, 2: F.max_pool2d}
 _HANDLERS: dict[Any, Callable[..., Any]] = {
     F.linear: Shortcuts.linear,
     **dict.fromkeys(_CONVOLUTIONS.values(), Shortcuts.convolution),
     F.embedding: Shortcuts.embedding,
     F.multi_head_attention_forward: Shortcuts.attention,
+    F.scaled_dot_product_attention: Shortcuts.dot_attention,
     F.batch_norm: Shortcuts.batch_norm,
-    F.max_pool2d: Shortcuts.max_pool,
+    **{pool: functools.partial(Shortcuts.max_pool, axes=axes) for axes, pool in _POOLS.items()},
 }

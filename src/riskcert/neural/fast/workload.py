@@ -76,9 +76,15 @@ def workload(
 
 def _price(operation: Operation, parameters: list[torch.Tensor]) -> float:
     written = sum(t.numel() for t in tensors_in(operation.result) if not t._is_view())
-    products = sum(_tokens(operation, matrix) * matrix.numel() for matrix in parameters if matrix.ndim > 1)
+    products: float = sum(
+        _tokens(operation, matrix) * matrix.numel() for matrix in parameters if matrix.ndim > 1
+    )
     if not products and _name(operation) in _PRODUCTS:
         products = operation.result.numel() * operation.inputs[-1].shape[-2:][0]
+    if _name(operation).startswith("conv"):
+        products *= 1 + 16 / operation.result.shape[1]  # Few channels leave the vector units half empty.
+    if "pool" in _name(operation):
+        written = 4 * operation.inputs[0].numel()
     return written * prices.VALUE + products * prices.MULTIPLY_ADD
 
 
