@@ -1,5 +1,6 @@
 """Open what was saved: `load` and `verify`."""
 
+import os
 import pkgutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -105,7 +106,7 @@ def _open(folder: Path, certificate: Certificate, supplied: Supplied) -> Saved:
 def _check_lone_digest(certificate: Certificate, data: Any) -> None:
     from riskcert.neural.rows import certified_rows
 
-    if isinstance(data, str | Path) or "posterior" not in certificate.weights:
+    if isinstance(data, str | os.PathLike) or "posterior" not in certificate.weights:
         raise RiskcertError(
             "Only the predictor knows how to read this data. Pass its folder, not the lone file."
         )

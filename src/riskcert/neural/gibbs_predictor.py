@@ -1,7 +1,7 @@
 """The randomised model that a certificate is about: fresh weights for every row."""
 
+import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -71,7 +71,7 @@ class GibbsPredictor(Saved):
         require_digests(self.certificate, self.posterior, self.prior)
 
     def audit(self, data: Any, findings: Findings) -> None:
-        if isinstance(data, str | Path):
+        if isinstance(data, str | os.PathLike):
             raise RiskcertError(
                 "This result was made from arrays in Python. Pass them: riskcert.verify(path, data=(x, y))."
             )
