@@ -188,6 +188,11 @@ class Custom(Loss):
 LossLike = Loss | Callable[[np.ndarray, np.ndarray], Any] | None
 
 
+def highest(scores: np.ndarray, k: int) -> np.ndarray:
+    """(rows, k): the classes that `TopK(k)` judges, best first."""
+    return np.argsort(-scores, axis=1, kind="stable")[:, : whole("k", k, 1)]
+
+
 def as_loss(loss: LossLike) -> Loss:
     if loss is None or isinstance(loss, Loss):
         return loss or ErrorRate()

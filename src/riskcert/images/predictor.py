@@ -16,6 +16,7 @@ from riskcert.ensembles.ensemble import Ensemble
 from riskcert.errors import VerificationError
 from riskcert.images.arrays import Encoding, checked_pair, read_arrays
 from riskcert.images.features import FEATURE_MAPS
+from riskcert.losses import highest
 from riskcert.neural.devices import private_randomness
 from riskcert.neural.rows import Rows
 
@@ -51,6 +52,11 @@ class ArrayPredictor(Saved):
         """Labels as they were given. The options are those of `Ensemble.predict`."""
         encoding = self.design.encoding
         return encoding.labels(self.ensemble.predict(encoding.inputs(x), predictor, **options))
+
+    def predict_top(self, x: Any, k: int, predictor: str | None = None, **options: Any) -> np.ndarray:
+        """(rows, k): the likeliest labels, best first. This is what a top-k certificate is about."""
+        encoding = self.design.encoding
+        return encoding.labels(highest(self.ensemble.scores(encoding.inputs(x), predictor, **options), k))
 
     def files(self) -> dict[str, bytes]:
         return {_FILE: msgspec.json.encode(self.design), **self.ensemble.files()}
