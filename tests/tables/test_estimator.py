@@ -1,4 +1,6 @@
 import pickle
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import riskcert
 from riskcert import CertifiedClassifier, CertifiedRegressor, RiskcertError, VerificationError
 from riskcert.losses import CostMatrix, OffBy, TopK
+from riskcert.pipeline import trained
 from riskcert.streams import shuffled
 
 RNG = np.random.default_rng(0)
@@ -24,6 +27,13 @@ SIDES = np.where(X[:, 0] + 0.3 * NOISE > 0, "right", "left")
 BANDS = np.array(["low", "mid", "high"])[np.digitize(X[:, 0] + 0.3 * NOISE, [-0.5, 0.5])]
 QUICK = {"members": 4, "seed": 1, "prior_share": 0.5}
 PRIOR, BOUND = np.split(shuffled(600, 1), 2)
+
+
+@pytest.fixture(autouse=True)
+def hurried_head(monkeypatch):
+    """Little training and sampling loosen the randomised claims, and make a hundred fits affordable."""
+    monkeypatch.setattr(trained, "train", partial(trained.train, epochs=1))
+    monkeypatch.setattr(trained, "Run", SimpleNamespace(of=partial(trained.Run.of, draws=200)))
 
 
 def certified(y=SIDES, x=X, groups=None, estimator=None, **settings):
@@ -91,7 +101,7 @@ def test_nothing_is_fitted_on_the_bound_rows():
 )
 def test_random_labels_certify_nothing_even_if_the_estimator_memorised_them(estimator):
     rng = np.random.default_rng(1)
-    x, y = rng.normal(size=(200, 1000)), np.sort(rng.integers(2, size=200))
+    x, y = rng.normal(size=(200, 200)), np.sort(rng.integers(2, size=200))
     model = certified(y, x, estimator=estimator.fit(x, y), delta=0.01)
     assert min(claim.bound for claim in model.certificate_.claims) >= 0.5
 

@@ -64,10 +64,14 @@ def command(
     from riskcert.tables.writing import csv_text
 
     saved, request = load(path, trusted=trusted), _Request(TableFile(data, reading), **choices)
+    if saved.kind == "holdout":
+        raise RiskcertError(f"{path} holds a certificate but not the model. Predict with the model itself.")
     if saved.kind not in _KINDS:
         raise RiskcertError(
-            f"{path} holds a certificate about your own model, but not the model. Predict with that model."
+            f"{path} was made in Python, from inputs that your own code prepared. Use riskcert.load there."
         )
+    if request.part and saved.kind != "arrays":
+        raise RiskcertError("--part is for a predictor that was fitted on an .npz file.")
     certificate = saved.certificate
     claim = certificate.claim(request.predictor) if request.predictor else certificate.claims[0]
     name, answers = _KINDS[saved.kind](saved, request)
@@ -85,22 +89,25 @@ def command(
 
 
 def _from_table(saved: "TablePredictor", request: _Request) -> tuple[str, "np.ndarray"]:
-    from riskcert.losses import TopK
-
     rows = saved.layout.read_new(request.file)
     for note in rows.attrs["notes"]:
         click.echo(note, err=True)
-    name, x = saved.layout.target or "prediction", saved.features_in(rows)
-    if isinstance(saved.loss, TopK):
-        return name, saved.predict_top(x, saved.loss.k, request.predictor, request.seed)
-    return name, saved.predict(x, request.predictor, seed=request.seed)
+    return saved.layout.target or "prediction", _answers(saved, saved.features_in(rows), request)
 
 
 def _from_arrays(saved: "ArrayPredictor", request: _Request) -> tuple[str, "np.ndarray"]:
     from riskcert.images.arrays import read_arrays
 
     x, _ = read_arrays(request.file.path, request.part)
-    return "prediction", saved.predict(x, request.predictor, seed=request.seed)
+    return "prediction", _answers(saved, x, request)
+
+
+def _answers(saved: "TablePredictor | ArrayPredictor", x: Any, request: _Request) -> "np.ndarray":
+    from riskcert.losses import TopK
+
+    if isinstance(loss := saved.ensemble.loss, TopK):
+        return saved.predict_top(x, loss.k, request.predictor, seed=request.seed)
+    return saved.predict(x, request.predictor, seed=request.seed)
 
 
 def _from_forest(saved: "CertifiedForest", request: _Request) -> tuple[str, "np.ndarray"]:

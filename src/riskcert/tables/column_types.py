@@ -25,6 +25,8 @@ _DATE = (
 
 
 def valued(cells: pd.Series) -> pd.Series:
+    if cells.dtype == object:  # it may hold lists, which can't be counted
+        cells = cells.astype("string")
     return cells.dropna() if is_typed_number(cells) else cells[has_value(text_of(cells))]
 
 

@@ -54,7 +54,7 @@ class _Certified(BaseEstimator):
                 raise RiskcertError(
                     f"{type(self).__name__} requires y to be passed, but the target y is None."
                 )
-            targets = y if isinstance(y, pd.Series) else column_or_1d(y, warn=True)
+            targets = y if isinstance(y, pd.Series) else column_or_1d(np.asarray(y), warn=True)
             table = LabelledTable.of(features, targets, groups, regression=self._regression)
             self._note_targets(table.targets)
         settings = self.get_params(deep=False)
@@ -104,7 +104,7 @@ class _Certified(BaseEstimator):
         tags = super().__sklearn_tags__()
         if self.estimator is None:
             tags.input_tags.allow_nan = tags.input_tags.string = True
-        else:
+        elif isinstance(self.estimator, BaseEstimator):
             own = self.estimator.__sklearn_tags__().input_tags
             tags.input_tags.allow_nan, tags.input_tags.string = own.allow_nan, own.string
         return tags

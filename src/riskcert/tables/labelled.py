@@ -75,8 +75,9 @@ def _name(column: Any) -> str | None:
 
 def _checked(y: Any, rows: int, regression: bool) -> np.ndarray:
     targets = np.asarray(y)
-    if targets.shape != (rows,):
+    if targets.shape not in ((rows,), (rows, 1)):
         raise RiskcertError(f"The target has the shape {targets.shape}, for {rows} rows. Give one for each.")
+    targets = targets.reshape(rows)
     if (missing := pd.isna(targets)).any():
         raise RiskcertError(f"Row {missing.argmax() + 1} has no target (NaN). Fill it in or remove the row.")
     if not regression:

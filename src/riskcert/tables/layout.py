@@ -62,7 +62,8 @@ class Layout(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         if file.options.no_header or file.options.header_row is not None:
             earlier |= {"no_header": False, "header_row": None}
         # Columns that aren't features go unused anyway, and dropping one here would renumber unnamed ones.
-        return TableFile(file.path, ReadOptions(**earlier | _chosen(file.options) | {"ignore": ()}))
+        chosen: dict[str, Any] = {**earlier, **_chosen(file.options), "ignore": ()}
+        return TableFile(file.path, ReadOptions(**chosen))
 
     def select(self, table: Any) -> pd.DataFrame:
         """The features in their fitted order: by name where both sides have names, else by position."""

@@ -50,7 +50,11 @@ def fit_own_estimator(
             )
         return EstimatorScorer(model, columns, tuple(seen.tolist()), classes)
 
-    scorer = fit(np.arange(len(targets)))
+    try:
+        scorer = fit(np.arange(len(targets)))
+    except ValueError as error:
+        name = type(estimator).__name__
+        raise RiskcertError(f"{name} failed on the prior's {len(targets):,} row(s): {error}") from error
     probes = np.arange(min(len(targets), _PROBED_ROWS))
     together = scorer.scores(take(frame, probes))
     alone = np.concatenate([scorer.scores(take(frame, row)) for row in probes[:, None]])

@@ -16,7 +16,7 @@ from riskcert.certificate.records import Certificate
 from riskcert.certificate.summary import printable
 from riskcert.ensembles.ensemble import Ensemble
 from riskcert.errors import RiskcertError, VerificationError
-from riskcert.losses import Loss
+from riskcert.losses import Loss, highest
 from riskcert.neural.rows import Rows
 from riskcert.overlap import require_no_overlap
 from riskcert.tables.digest import row_fingerprints
@@ -80,8 +80,7 @@ class TablePredictor(Saved):
         self, x: Any, k: int, predictor: str | None = None, seed: int | None = None
     ) -> np.ndarray:
         """(rows, k): the likeliest labels, best first. This is what a top-k certificate is about."""
-        ranks = np.argsort(-self.scores(x, predictor, seed), axis=1, kind="stable")
-        return self.outcome.decode(ranks[:, :k])
+        return self.outcome.decode(highest(self.scores(x, predictor, seed), k))
 
     def features_in(self, file_rows: pd.DataFrame) -> pd.DataFrame:
         """The features among the rows of a file, whose cells are text."""
