@@ -27,6 +27,8 @@ from torch import nn
 import riskcert
 from riskcert.neural.devices import CPU
 from riskcert.neural.fast.kernels import ONEDNN_PRODUCTS
+from riskcert.neural.fast.padding import without_padding
+from riskcert.neural.fast.placed import Placed
 from riskcert.neural.fast.sampler import NetworkSampler
 from riskcert.neural.network import call
 from riskcert.neural.rows import Rows
@@ -109,11 +111,11 @@ def against_baselines(
 def scaled_up(posterior: riskcert.Gaussian, data: tuple) -> tuple[float, float, str]:
     """Runs the checks and the whole pilot, then a few chunks of the plan. Gives the time for all of it."""
     fixed = seconds(lambda: riskcert.gibbs_error(posterior, data, draws=1, device=CPU))
-    sampler = NetworkSampler(posterior, Rows.of(data), CPU)
+    sampler = without_padding(NetworkSampler(Placed(posterior, CPU), Rows.of(data)))
     started = time.perf_counter()
     plan, work, _ = plan_by_pilot(sampler, SLACK, math.log(1 / DELTA), seed=0)
     piloted = time.perf_counter()
-    numbers = np.linspace(0, plan.chunks - 1, 6).astype(int)
+    numbers = np.linspace(0, plan.chunks - 1, 4).astype(int)
     histograms = [run_chunk(sampler, Chunk(plan, 0, number, plan.chunk_draws)) for number in numbers]
     sampled = len(numbers) * plan.chunk_draws
     draws = plan.draws if plan.size is None else work / sampler.costs.of(1, plan.size, 1)
@@ -145,6 +147,7 @@ def minilm(folder: Path, whole: bool) -> Iterator[Line]:
     import transformers
 
     transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
     name, table = "sentence-transformers/all-MiniLM-L6-v2", pd.read_csv(folder / "tables/sms_spam.csv.gz")
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     x = dict(
@@ -188,12 +191,11 @@ def startup(folder: Path, whole: bool) -> Iterator[Line]:
 
 
 def measured_alone(rows: int, draws: int) -> tuple[float, float]:
-    """Seconds, and the MiB by which the run raises the peak memory of a fresh process that holds the data."""
+    """Seconds, and the peak memory in MiB, beside the data, of a fresh process."""
     problem = riskcert.Gaussian(models.mlp(), 0.01), (torch.rand(rows, 1, 28, 28), torch.randint(10, (rows,)))
     run = functools.partial(riskcert.gibbs_error, *problem, draws=draws, device=CPU)
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     taken = seconds(run)
-    return taken, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1024
+    return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10 - problem[1][0].nbytes / 2**20
 
 
 def scaling(folder: Path, whole: bool) -> Iterator[Line]:
@@ -206,8 +208,8 @@ def scaling(folder: Path, whole: bool) -> Iterator[Line]:
         yield Line(
             f"MLP, 10× the {what}: memory",
             f"{memory / base[1]:.2f}×",
-            "≤ 1.25×",
-            memory <= 1.25 * base[1],
+            "≤ 1.1×",
+            memory <= 1.1 * base[1],
             detail,
         )
 

@@ -209,7 +209,7 @@ def test_a_dataset_and_a_mapped_file_give_the_arrays_counts(problem, tmp_path):
 
 def test_memory_doesnt_grow_with_the_draws(problem, monkeypatch):
     monkeypatch.setattr(plans, "MOST_CHUNK_DRAWS", 2**15)
-    monkeypatch.setattr("riskcert.neural.fast.sampler._KEPT_BYTES", 0)
+    monkeypatch.setattr("riskcert.neural.fast.placed._KEPT_BYTES", 0)
     model, data, _ = problem
     peaks = []
     for draws in (2**19, 2**22):

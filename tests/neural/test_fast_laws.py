@@ -15,6 +15,7 @@ from riskcert.neural.devices import CPU, full_precision
 from riskcert.neural.families.rotated import RotatedFactor
 from riskcert.neural.fast import kernels
 from riskcert.neural.fast.noise import Noise
+from riskcert.neural.fast.placed import Placed
 from riskcert.neural.fast.sampler import NetworkSampler
 from riskcert.neural.fast.sealed import Sealed
 from riskcert.neural.network import call
@@ -340,7 +341,7 @@ def compared(name):
     torch.manual_seed(0)
     posterior, x = CASES[name][0](), CASES[name][1]()
     rows = Rows.of((x, np.zeros(ROWS)))
-    sampler = NetworkSampler(posterior, rows, CPU)
+    sampler = NetworkSampler(Placed(posterior, CPU), rows)
     with full_precision(CPU):
         repeats = 300 if sampler.drawn is None else 1500
         fast = sampler.scores(np.arange(ROWS), repeats, Noise(np.random.default_rng(0), CPU)).numpy()
@@ -387,7 +388,7 @@ def test_the_onednn_product_is_a_product(monkeypatch):
 
 def test_equal_tokens_get_equal_noise():
     model = Model(lambda m, x: m.a(x).diff(dim=1)[:, 0, :2], a=dense())
-    sampler = NetworkSampler(one(model), Rows.of((tokens(1).repeat(1, 3, 1), np.zeros(ROWS))), CPU)
+    sampler = NetworkSampler(Placed(one(model), CPU), Rows.of((tokens(1).repeat(1, 3, 1), np.zeros(ROWS))))
     assert sampler.drawn == BIAS
     assert sampler.scores(np.arange(ROWS), 500, Noise(np.random.default_rng(0), CPU)).abs().max() < 2e-6
 
@@ -396,7 +397,7 @@ def test_equal_tokens_get_equal_noise():
 def test_noise_survives_where_its_square_leaves_float32(size, scale):
     model = dense(4, 2, bias=False)
     nn.init.zeros_(model.weight)
-    sampler = NetworkSampler(Gaussian(model, scale), Rows.of((torch.full((1, 4), size), [0])), CPU)
+    sampler = NetworkSampler(Placed(Gaussian(model, scale), CPU), Rows.of((torch.full((1, 4), size), [0])))
     scores = sampler.scores(np.arange(1), 4000, Noise(np.random.default_rng(0), CPU))
     assert float(scores.double().std()) == pytest.approx(2 * size * scale, rel=0.05, abs=0)
 
@@ -417,7 +418,7 @@ def test_a_branch_that_the_probe_missed_keeps_its_law():
     x = torch.zeros(100, WIDE)
     x[1, 0], x[2, 0] = 1, 2
     model = Model(forward, a=dense(outputs=2))
-    sampler = NetworkSampler(Gaussian(model, 100.0), Rows.of((x, np.zeros(100))), CPU)
+    sampler = NetworkSampler(Placed(Gaussian(model, 100.0), CPU), Rows.of((x, np.zeros(100))))
     noise = Noise(np.random.default_rng(0), CPU)
     assert sampler.drawn == set()
     usual, reusing = sampler.scores(np.array([0, 1]), 400, noise)
@@ -430,7 +431,7 @@ def test_a_row_that_is_all_padding_scores_as_the_fused_layer_does():
     model = Model(lambda m, x: m.a(x, src_key_padding_mask=x[..., 0] == 0)[:, 0, :2], a=layer).eval()
     x = torch.randn(100, 3, WIDE)
     x[1] = 0
-    sampler = NetworkSampler(one(model), Rows.of((x, np.zeros(100))), CPU)
+    sampler = NetworkSampler(Placed(one(model), CPU), Rows.of((x, np.zeros(100))))
     with torch.no_grad():
         scores = sampler.scores(np.arange(3), 2, Noise(np.random.default_rng(0), CPU))
         assert sampler.drawn and scores[:, 0].isnan().equal(model(x[:3]).isnan())

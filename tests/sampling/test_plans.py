@@ -18,7 +18,7 @@ def test_chunks_meet_independent_uniform_rows(rows, draws):
     """Equal chunks, or whole sweeps, would give visits that vary less than independent rows' do."""
     statistics = []
     for seed in range(30):
-        sampler = Coins(np.zeros(rows), Costs(0, 10 / draws, 1, 1))
+        sampler = Coins(np.zeros(rows), Costs(0, 20 / draws, 1, 1))
         assert run(sampler, seed, draws=draws).draws == draws and len(sampler.calls) >= 5
         visits = np.bincount(np.concatenate(sampler.calls)[:, 0], minlength=rows)
         statistics.append(stats.chisquare(visits).pvalue)

@@ -17,8 +17,8 @@ from riskcert.neural.attributes import describe
 from riskcert.neural.checks import require_sound_behaviour
 from riskcert.neural.devices import CPU, Device, full_precision, resolve_device
 from riskcert.neural.distribution import Distribution, require_distribution
-from riskcert.neural.fast.noise import Noise
-from riskcert.neural.fast.reference import hypotheses
+from riskcert.neural.fast.padding import without_padding
+from riskcert.neural.fast.placed import Placed
 from riskcert.neural.fast.sampler import NetworkSampler
 from riskcert.neural.rows import Rows
 from riskcert.neural.tail import on_features
@@ -27,6 +27,7 @@ from riskcert.sampling.checkpoints import Checkpoint, checkpoint_seed
 from riskcert.sampling.chunks import losses_of_pairs
 from riskcert.sampling.plans import MOST_CHUNK_DRAWS, Request
 from riskcert.sampling.runs import Samplers, sample
+from riskcert.sampling.sampler import Sampler
 from riskcert.sampling.workers import require_client
 from riskcert.streams import Purpose, child_seed, stream
 
@@ -70,7 +71,7 @@ def gibbs_error(
     require_distribution("posterior", posterior)
     request = Request(exact_share("delta", delta), {}, draws, tolerance, plan)
     rows = Rows.of(data, loss, groups)
-    require_sound_behaviour(posterior.network, _some_weights(posterior), rows)
+    require_sound_behaviour(posterior.network, Placed(posterior, CPU).trial_weights, rows)
     seed = checkpoint_seed(checkpoint, seed)
     step = _sample(request, posterior, rows, seed, Purpose.SAMPLING, device, client, checkpoint)
     proved = step.apply(None)
@@ -140,17 +141,14 @@ def _samplers(posterior: Distribution, rows: Rows, device: torch.device) -> Samp
     many = (len(rows) + 1) // 2
 
     @functools.cache
-    def built(keeping: bool) -> NetworkSampler:
+    def built(keeping: bool) -> Sampler:
         tail, features = on_features(posterior, rows, device, only_if_kept=not keeping)
         # A plan of fewer draws would be replayed without the features, and on other noise.
-        return NetworkSampler(tail, features, device, 1 if features is rows else many)
+        return without_padding(
+            NetworkSampler(Placed(tail, device), features, 1 if features is rows else many)
+        )
 
     return lambda draws: built(draws >= many)
-
-
-def _some_weights(posterior: Distribution) -> dict[str, torch.Tensor]:
-    factors = {name: factor.to(CPU) for name, factor in posterior.factors.items()}
-    return dict(next(hypotheses(factors, Noise(stream(0, Purpose.PROBE), CPU), 1)))
 
 
 def _digests(request: Request, posterior: Distribution, rows: Rows) -> dict[str, str]:

@@ -1,66 +1,50 @@
 """A distribution over a model's weights, with its rows, as step 1 needs them."""
 
 import copy
-import functools
-import threading
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from riskcert.neural.checks import scores_agree
-from riskcert.neural.devices import full_precision
-from riskcert.neural.distribution import Distribution
-from riskcert.neural.families.factor import Factor
 from riskcert.neural.fast.kernels import Normals
 from riskcert.neural.fast.noise import Noise
-from riskcert.neural.fast.reference import hypotheses, reference_scores
+from riskcert.neural.fast.placed import Placed
+from riskcert.neural.fast.reference import reference_scores
 from riskcert.neural.fast.vectorised import Vectorised
 from riskcert.neural.fast.workload import workload
-from riskcert.neural.network import Network, Weights
 from riskcert.neural.rows import Batch, Rows
 from riskcert.neural.trace import Trace
 
 _PROBE_ROWS = 8
 _SCORED_AT_ONCE = 4096
-_KEPT_BYTES = 31 * 2**20
-
-# PyTorch's precision settings belong to the process, and a Dask worker has several threads.
-_SETTINGS = threading.RLock()
 
 
 class NetworkSampler:
     """Takes the fast path if, without noise, that gives the model's own scores. Otherwise the reference."""
 
-    def __init__(
-        self, posterior: Distribution, rows: Rows, device: torch.device, least_draws: int = 1
-    ) -> None:
-        self.network, self.factors = posterior.network, dict(sorted(posterior.factors.items()))
-        self.rows, self.device, self.least_draws = copy.copy(rows), device, least_draws
+    def __init__(self, placed: Placed, rows: Rows, least_draws: int = 1) -> None:
+        self.placed, self.rows, self.least_draws = placed, copy.copy(rows), least_draws
         self.rows.kept = {}  # A worker has no use for these.
         self.units, self.levels = rows.units, rows.loss.levels
-        with self._settings():
-            network, factors = self._on_device
-            # Not at the mean: weights of zero, as in a new adapter, would hide a difference.
-            centres = next(hypotheses(factors, Noise(np.random.default_rng(0), device), 1))
-            trace = Trace(network, centres, self._read(np.arange(1)))
+        with placed.running():
+            trace = Trace(placed.network, placed.trial_weights, self._read(np.arange(1)))
             for self.spread in (False, True):
-                self.drawn = self._probe(centres)
+                self.drawn = self._probe()
                 if self.drawn is not None:
                     break
-            self.workload = workload(trace, factors, self.drawn, self.spread, device.type != "cpu")
+            self.workload = workload(
+                trace, placed.factors, self.drawn, self.spread, placed.device.type != "cpu"
+            )
         self.costs = self.workload.costs
 
     def pair_losses(self, rows: np.ndarray, visits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if self.drawn is None:
             return self.block_losses(np.repeat(rows, visits)[:, None], rng)[:, 0]
         losses = np.empty(visits.sum(), np.int64)
-        with self._settings():
-            noise = Noise(rng, self.device)
+        with self.placed.running():
+            noise = Noise(rng, self.placed.device)
             for which, starts, counts in self._batches(visits):
                 places = np.arange(counts[0])
                 wanted = places < counts[:, None]
@@ -70,8 +54,8 @@ class NetworkSampler:
 
     def block_losses(self, blocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         step = max(1, _SCORED_AT_ONCE // blocks.shape[1])
-        with self._settings():
-            noise = Noise(rng, self.device)
+        with self.placed.running():
+            noise = Noise(rng, self.placed.device)
             pieces = [blocks[start : start + step] for start in range(0, len(blocks), step)]
             return np.concatenate([self._losses(self._reference(piece, noise), piece) for piece in pieces])
 
@@ -87,24 +71,9 @@ class NetworkSampler:
                     raise
         return self._reference(np.repeat(rows, repeats)[:, None], noise).view(len(rows), repeats, -1)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_on_device"}
-
-    @functools.cached_property
-    def _on_device(self) -> tuple[Network, dict[str, Factor]]:
-        return self.network.to(self.device), {name: f.to(self.device) for name, f in self.factors.items()}
-
-    @contextmanager
-    def _settings(self) -> Iterator[None]:
-        # Once it has freed a block this large, glibc keeps each batch's memory and doesn't map it afresh.
-        np.empty(_KEPT_BYTES, np.uint8)
-        with _SETTINGS, full_precision(self.device), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "There is a performance drop|RNN module weights are not part")
-            yield
-
-    def _probe(self, centres: Weights) -> set[str] | None:
+    def _probe(self) -> set[str] | None:
         """The parameters that need real weights, or `None` if the fast path doesn't serve this model."""
-        network, factors = self._on_device
+        network, factors, centres = self.placed.network, self.placed.factors, self.placed.trial_weights
         if any(map(_may_drop_padding_unseen, network.module.modules())):
             return None
         rows = np.linspace(0, len(self.rows) - 1, _PROBE_ROWS).astype(int)
@@ -123,7 +92,7 @@ class NetworkSampler:
         return fast.drawn if scores_agree(found[:, 0], expected, expected) else None
 
     def _vectorised(self, noise: Normals) -> Vectorised:
-        network, factors = self._on_device
+        network, factors = self.placed.network, self.placed.factors
         means = {name: factor.mean for name, factor in factors.items()}
         return Vectorised(network, factors, means, noise, set(self.drawn or ()), self.spread)
 
@@ -135,15 +104,17 @@ class NetworkSampler:
         return True
 
     def _reference(self, blocks: np.ndarray, noise: Normals) -> torch.Tensor:
-        return reference_scores(*self._on_device, noise, self._read, blocks, self.workload.rows_at_once)
+        return reference_scores(
+            self.placed.network, self.placed.factors, noise, self._read, blocks, self.workload.rows_at_once
+        )
 
     def _batches(self, visits: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Rows with about as many visits go together, most first: which, where their losses go, how many."""
-        _, rows_at_once, draws_at_once, spare_draws = self.workload
-        pieces = -(-visits // draws_at_once)
+        _, rows_at_once, draws_at_once, repeats_at_once, spare_draws = self.workload
+        pieces = -(-visits // repeats_at_once)
         which = np.repeat(np.arange(len(visits)), pieces)
-        counts = np.full(len(which), draws_at_once)
-        counts[np.cumsum(pieces) - 1] = visits - (pieces - 1) * draws_at_once
+        counts = np.full(len(which), repeats_at_once)
+        counts[np.cumsum(pieces) - 1] = visits - (pieces - 1) * repeats_at_once
         starts, order = np.cumsum(counts) - counts, np.argsort(-counts, kind="stable")
         while len(order):
             top = counts[order[0]]
@@ -157,10 +128,10 @@ class NetworkSampler:
         return losses.reshape(targets.shape)
 
     def _read(self, rows: np.ndarray) -> Batch:
-        return self.rows.batch(rows, self.device)
+        return self.rows.batch(rows, self.placed.device)
 
     def _silence(self, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
-        return torch.zeros(shape, dtype=dtype, device=self.device)
+        return torch.zeros(shape, dtype=dtype, device=self.placed.device)
 
 
 def _may_drop_padding_unseen(module: nn.Module) -> bool:

@@ -21,6 +21,8 @@ class Workload(NamedTuple):
     costs: Costs
     rows_at_once: int
     draws_at_once: int
+    repeats_at_once: int
+    """Draws of one row. It is 1 where they would share too little work to be worth uneven batches."""
     spare_draws: int
     """This many draws cost as much as starting another batch."""
 
@@ -62,7 +64,7 @@ def workload(
     hypothesis = sum(draw.values()) + (len(trace.operations) + 3 * len(factors) + 10) * prices.OPERATION
     forward, rows_at_once = forward / speed, max(1, room * _ACTIVATIONS_AT_ONCE // max(widths.values()))
     if drawn is None:
-        return Workload(Costs(0, hypothesis + forward, hypothesis, forward), rows_at_once, 1, 0)
+        return Workload(Costs(0, hypothesis + forward, hypothesis, forward), rows_at_once, 1, 1, 0)
     weights = 1 + sum(factors[name].mean.numel() for name in drawn)
     limits = [_DRAWS_AT_ONCE, _ACTIVATIONS_AT_ONCE // widths[True], _WEIGHTS_AT_ONCE // weights]
     draws_at_once = max(1, room * min(limits))
@@ -71,7 +73,10 @@ def workload(
     scoring = 20 * prices.NORMAL + trace.scores.numel() * prices.VALUE
     pair = seconds[True] / speed + sum(draw[name] for name in drawn) + batch / draws_at_once + scoring
     costs = Costs(seconds[False] / speed + batch / rows_at_once, pair, hypothesis, forward + scoring)
-    return Workload(costs, rows_at_once, draws_at_once, int(batch / pair))
+    if seconds[False] / speed < pair / 20 and rows_at_once >= draws_at_once / 2:
+        costs = costs._replace(row=0, pair=pair + seconds[False] / speed)
+        return Workload(costs, rows_at_once, draws_at_once, 1, 0)
+    return Workload(costs, rows_at_once, draws_at_once, draws_at_once, int(batch / pair))
 
 
 def _price(operation: Operation, parameters: list[torch.Tensor]) -> float:
