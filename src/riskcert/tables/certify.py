@@ -31,7 +31,7 @@ from riskcert.tables.schema import Schema
 from riskcert.tables.scorers import OutOfFold, Scorer, take
 
 # A head over good learners has little left to learn, so the hold-out claim is usually the lowest.
-_SHARES = {"holdout": 0.7, "ensemble": 0.14, "single": 0.07, "posterior": 0.06, "vote": 0.03}
+_SHARES = {"holdout": 0.7, "ensemble": 0.18, "single": 0.05, "posterior": 0.05, "vote": 0.02}
 
 _CHECKED = "The column types, the classes and the learners were fitted on the prior's rows alone."
 _ASSUMED = "No earlier step (scaling, imputing, selecting features, resampling) was fitted on these rows."

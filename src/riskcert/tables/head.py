@@ -7,20 +7,27 @@ from torch import nn
 from riskcert.losses import CostMatrix, Loss
 from riskcert.tables.scorers import Scorer
 
+_REACH = 8.0  # the prior's scale is capped for ordinary weights, which are smaller than these
 _NEVER = -1e6
 _COST_TO_LOGIT = 8.0
 
 
 class Head(nn.Module):
-    """Maps (rows, learners, outputs) to a weighted sum plus a bias. It starts as the plain blend."""
+    """Maps (rows, learners, outputs) to a weighted sum plus a bias. It starts as the plain blend.
+
+    The weights are held as logarithms. Otherwise a rare draw turns one negative, and errs on most rows.
+    """
+
+    blend: torch.Tensor
 
     def __init__(self, scorer: Scorer) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.tensor(scorer.blend, dtype=torch.float32))
+        self.register_buffer("blend", torch.tensor(scorer.blend, dtype=torch.float32))
+        self.log_gain = nn.Parameter(torch.zeros(len(scorer.blend)))
         self.bias = nn.Parameter(torch.zeros(scorer.classes or 1))
 
     def forward(self, scores: torch.Tensor) -> torch.Tensor:
-        return self.weight @ scores + self.bias
+        return (self.blend * (_REACH * self.log_gain).exp()) @ scores + _REACH * self.bias
 
 
 class ValueHead(Head):
