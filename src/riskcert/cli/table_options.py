@@ -11,11 +11,11 @@ from riskcert.errors import RiskcertError
 if TYPE_CHECKING:
     from riskcert.losses import Loss
     from riskcert.tables.costs import LabelledCosts
-    from riskcert.tables.reading import ReadOptions
+    from riskcert.tables.read_options import ReadOptions
 
 
 def _reading(**values: Any) -> "ReadOptions":
-    from riskcert.tables.reading import ReadOptions
+    from riskcert.tables.read_options import ReadOptions
 
     return ReadOptions(**{name: value for name, value in values.items() if value is not None})
 

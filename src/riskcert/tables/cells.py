@@ -1,6 +1,6 @@
 """What one cell says, as text, a number or a date. No value here depends on any other cell."""
 
-from typing import Literal, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from riskcert.errors import RiskcertError
-
-Mark = Literal[".", ","]
+from riskcert.tables.read_options import Mark
 
 # "None" is missing among numbers and dates, but a common category.
 MISSING = ("?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "#n/a", "\\n", "-", "--", "–", "—", ".")

@@ -7,7 +7,6 @@ from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -18,7 +17,6 @@ from python_calamine import CalamineError
 from riskcert.errors import RiskcertError
 from riskcert.tables import limits
 from riskcert.tables.cells import (
-    Mark,
     among,
     as_frame,
     bare_numbers,
@@ -32,6 +30,7 @@ from riskcert.tables.cells import (
 )
 from riskcert.tables.digest import table_digest
 from riskcert.tables.header import find_header
+from riskcert.tables.read_options import ReadOptions
 from riskcert.tables.records import Record, sheet_records, text_records
 from riskcert.tables.targets import find_column, labels_of, numbers_of
 
@@ -41,21 +40,6 @@ _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _HEAD_RECORDS = 100
 _BLOCK_CELLS = 500_000
 _TEXT = pd.StringDtype("pyarrow")
-
-
-class ReadOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What a file can't say for itself. Each field is the command-line flag of the same name."""
-
-    separator: str | None = None
-    header_row: int | None = None
-    no_header: bool = False
-    decimal: Mark | None = None
-    date_format: str | None = None
-    sheet: str | None = None
-    encoding: str = "utf-8-sig"
-    missing: tuple[str, ...] = ()
-    ignore: tuple[str, ...] = ()
-
 
 _DEFAULTS = ReadOptions()
 
