@@ -79,9 +79,8 @@ def main():
     brief = {} if arguments.random == "head" else {"prior_epochs": 2, "epochs": 1}
     result = riskcert.self_certify(model, (x, y), pretrained=True, random=random, **brief)
     print(result.certificate)
-    print(
-        f"\nOne fixed model: at most {result.single_draw().bound:.4f}. Took {time.perf_counter() - start:.0f} s."
-    )
+    print(f"\nOne fixed model: at most {result.single_draw().bound:.4f}.")
+    print(f"Took {time.perf_counter() - start:.0f} s.")
 
 
 if __name__ == "__main__":
