@@ -18,7 +18,7 @@ class WideFactor(Elementwise):
     kind, variance = "wide", 2.0
     standard = staticmethod(lambda normal: normal() + normal())
     log_standard = staticmethod(lambda values: -values.square() / 4 - math.log(4 * math.pi) / 2)
-    divergence = staticmethod(lambda shift, log_scale: shift.square() / 4 + (2 * log_scale).expm1() / 2 - log_scale)
+    divergence = staticmethod(lambda shift, log: shift.square() / 4 + (2 * log).expm1() / 2 - log)
 
 class Wide(Distribution):
     family = WideFactor
@@ -29,7 +29,8 @@ from riskcert.neural.families.wide import Wide
 from toy_problems import trained_pair
 
 posterior, prior, data = trained_pair(family=Wide)
-riskcert.derandomize(posterior, prior, data, members=2, predictors=["ensemble", "posterior"], draws=2000).save("out")
+claims = ["ensemble", "posterior"]
+riskcert.derandomize(posterior, prior, data, members=2, predictors=claims, draws=2000).save("out")
 assert type(riskcert.load("out").posterior) is Wide
 assert riskcert.verify("out", data).bound < 0.5
 """

@@ -132,7 +132,7 @@ def pairs_needed(bernoulli: float, slack: float, confidence_cost: float, levels:
 def _default_slack(sampler: Sampler, error: float, guess: Guess, confidence_cost: float) -> float:
     """0.7% of the error, loosened to fit a budget. With few rows the bound is wide, and the budget small."""
     budget = min(max(30 * (sampler.units.count / 20_000) ** 1.5, 0.2), 30)
-    slack, loosest = 0.007 * (error + 0.001), max(0.002, 0.02 * error)
+    slack, loosest = 0.007 * (error + 0.001), max(0.002, 0.02 * error, 2 / sampler.units.count)
     while slack < loosest and _cheapest(sampler, guess, slack, confidence_cost).seconds > budget:
         slack = min(1.15 * slack, loosest)
     return slack
