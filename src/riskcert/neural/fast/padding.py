@@ -69,7 +69,7 @@ def without_padding(whole: NetworkSampler) -> Sampler:
 
 
 def _ignores_padding(placed: Placed, rows: Rows, length: int) -> bool:
-    """Other tokens past `length` must change no bit of the scores, and cutting there no more than rounding."""
+    """Other tokens past `length` must change no bit of the scores, and a cut there only their rounding."""
 
     def scores(change: Any) -> torch.Tensor:
         batch = rows.probe(_PROBE_ROWS, placed.device)
