@@ -12,7 +12,7 @@ _STRAYS = 2
 
 def require_no_overlap(seen: tuple[np.ndarray, ...], rows: np.ndarray, what: str) -> None:
     for earlier in seen:
-        if _shares_rows(earlier, rows):
+        if len(earlier) and len(rows) and _shares_rows(earlier, rows):
             count = np.isin(rows, earlier).sum()
             raise RiskcertError(
                 f"The {what} was trained on {count:,} of these {len(rows):,} rows, so a bound on them would "

@@ -87,7 +87,7 @@ def test_reinitialisation_forgets_every_value():
 
 def test_what_cannot_be_reinitialised_is_refused_by_name():
     model = OwnModel()
-    model.gate, model.table = nn.Parameter(torch.zeros(3)), {"rows": np.zeros(4)}
+    model.gate, model.table = nn.Parameter(torch.zeros(3), requires_grad=False), {"rows": np.zeros(4)}
     model.norm.register_buffer("mask", torch.ones(2, dtype=torch.bool))
     with pytest.raises(RiskcertError, match=r"(?s)table\['rows'\].*gate.*norm.mask.*pretrained=True"):
         riskcert.self_certify(model, blobs())

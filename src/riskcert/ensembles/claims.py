@@ -1,8 +1,8 @@
 """From a tally to claims that hold together under one delta."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any
 
@@ -21,7 +21,7 @@ from riskcert.errors import RiskcertError
 from riskcert.losses import ErrorRate
 from riskcert.neural.case import Case, Run, catoni_beta
 from riskcert.neural.rows import Rows
-from riskcert.streams import Purpose, stream
+from riskcert.streams import Purpose, child_seed, stream
 
 PREDICTORS = ("ensemble", "single", "vote", "holdout", "posterior")
 
@@ -57,7 +57,11 @@ class Request:
         ship_lowest: bool = False,
     ) -> "Request":
         members = whole("members", members, 1, MOST_CLAIMS // 2 if every_member else MOST_MEMBERS)
-        names = [predictors] if isinstance(predictors, str) else predictors
+        names = (
+            predictors
+            if isinstance(predictors, Iterable) and not isinstance(predictors, str)
+            else [predictors]
+        )
         weights = dict(names) if isinstance(names, Mapping) else dict.fromkeys(names, 1.0)
         if every_member:
             weights.setdefault("single", max(weights.values(), default=1.0))
@@ -115,7 +119,10 @@ class Claims:
 
     def _ensemble(self, delta: Fraction) -> Claim:
         if self.request.transfer:
-            steps = self.case.posterior_steps(delta / 2, self.run)
+            run = self.run
+            if "posterior" in self.request.shares:  # A checkpoint tells two runs apart by their seeds.
+                run = replace(run, seed=child_seed(run.seed, Purpose.STAGE, 2**32))
+            steps = self.case.posterior_steps(delta / 2, run)
             return make_claim([*steps, EnsembleTransfer(delta=delta / 2, members=self.request.members)])
         sampling = delta * self.run.sampling_share
         if (sampled := self._sample(sampling)) is None:

@@ -5,6 +5,7 @@ from fractions import Fraction
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from riskcert.arguments import Probability, exact_share, whole
 from riskcert.bounds.rules.ensemble import EnsembleTransfer
@@ -94,7 +95,7 @@ def draw_ensemble(case: Case, request: Request, delta: Fraction, run: Run) -> En
 
 def class_numbers(case: Case) -> range:
     """From the model's width, never from the labels on the bound rows."""
-    return range(Scorer(case.prior.network, case.rows, CPU).scores({}, case.rows.index[:1] * 0).shape[1])
+    return range(Scorer(case.prior.network, case.rows, CPU).scores({}, np.arange(1)).shape[1])
 
 
 def transfer(
@@ -115,7 +116,7 @@ def transfer(
             raise RiskcertError(
                 f"The certificate is about another {role}: the digests of the weights differ."
             )
-    if settings_digest(posterior.network.module) != source.weights.get("model"):
+    if settings_digest(posterior.network.settings) != source.weights.get("model"):
         raise RiskcertError("The certificate is about another model: its layers or their settings differ.")
     members = whole("members", members, 1, MOST_MEMBERS)
     steps = source.claim("posterior").steps

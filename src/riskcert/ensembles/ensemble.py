@@ -22,7 +22,7 @@ from riskcert.neural.devices import Device, resolve_device
 from riskcert.neural.distribution import Distribution
 from riskcert.neural.gibbs_predictor import GibbsPredictor
 from riskcert.neural.network import Weights
-from riskcert.neural.rows import Inputs, Rows
+from riskcert.neural.rows import Rows
 from riskcert.neural.scoring import Scorer, like_input
 from riskcert.neural.tail import on_features
 from riskcert.outputs import PathLike, write_file
@@ -64,7 +64,7 @@ class Ensemble(GibbsPredictor):
             )
         _refuse_bits(bits, "vote")
         where = resolve_device(device)
-        posterior, inputs = on_features(self.posterior, Inputs.to_predict(x), where)
+        posterior, inputs = on_features(self.posterior, self._inputs(x), where)
         scorer, ballot = Scorer(posterior.network, inputs, where), None
         for index in range(len(self.members)):
             scores = scorer.scores(self.members.weights(index))
@@ -89,7 +89,7 @@ class Ensemble(GibbsPredictor):
             return super().scores(x, seed=seed, device=device)
         if name == "vote":
             raise RiskcertError("A vote gives labels, not scores. Use predict.")
-        inputs = Inputs.to_predict(x)
+        inputs = self._inputs(x)
         scorer = Scorer(self.posterior.network, inputs, resolve_device(device))
         if name != "ensemble":
             return scorer.scores(self._fixed_weights(name))

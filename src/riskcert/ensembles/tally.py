@@ -119,10 +119,9 @@ class Tally:
         with progress("Sampling the members' errors") as report:
             for index, share in enumerate(shares.tolist()):
                 picked = self.rows.units.pick(rng, share)
-                losses = (
-                    loss.of_scores(self._scores(index, picked), self.rows.targets[picked]) if share else []
-                )
-                counts.append(Count(int(np.sum(losses)), share, loss.levels))
+                targets = self.rows.targets[picked]
+                errors = loss.of_scores(self._scores(index, picked), targets).sum() if share else 0
+                counts.append(Count(int(errors), share, loss.levels))
                 report((index + 1) / len(self.members))
         return counts
 

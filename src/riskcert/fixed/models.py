@@ -143,7 +143,7 @@ def _module_runner(module: Any) -> Callable[[Any], np.ndarray]:
     from riskcert.neural.network import call, private_copy
     from riskcert.neural.rows import Inputs
 
-    frozen = private_copy(module).eval()
+    frozen = private_copy(module)
     device = next(frozen.parameters(), torch.empty(0)).device
 
     @torch.no_grad()

@@ -3,12 +3,12 @@
 import math
 import zipfile
 import zlib
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
-from riskcert.errors import RiskcertError
+from riskcert.errors import RiskcertError, VerificationError
 from riskcert.losses import NO_CLASS, Loss
 from riskcert.neural.sources import as_array
 from riskcert.outputs import PathLike
@@ -29,7 +29,8 @@ def read_arrays(path: PathLike, part: str | None) -> tuple[np.ndarray, np.ndarra
                 raise RiskcertError(
                     f"{path} has no array named {wanted}. It holds: {', '.join(arrays)[:200]}."
                 )
-            if sum(member.file_size for member in arrays.zip.infolist()) > MOST_BYTES:  # type: ignore[union-attr]
+            archive: Any = arrays.zip
+            if sum(member.file_size for member in archive.infolist()) > MOST_BYTES:
                 raise RiskcertError(
                     f"{path} unpacks to over {MOST_BYTES // 2**30} GiB. Use the library, with a Dataset."
                 )
@@ -43,10 +44,12 @@ def read_arrays(path: PathLike, part: str | None) -> tuple[np.ndarray, np.ndarra
 class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Rows of `shape` are divided by `2^exponent`. Signed images are then moved into [0, 1]."""
 
-    shape: tuple[int, ...]
-    exponent: int
+    shape: Annotated[tuple[Annotated[int, msgspec.Meta(ge=1)], ...], msgspec.Meta(max_length=32)]
+    exponent: Annotated[int, msgspec.Meta(ge=_EXPONENTS[0], le=_EXPONENTS[-1])]
     signed: bool
-    classes: list[int | float | str | bool] | None
+    classes: (
+        Annotated[list[int | float | str | bool], msgspec.Meta(min_length=2, max_length=MOST_CLASSES)] | None
+    )
     """None for regression."""
 
     @classmethod
@@ -98,11 +101,17 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return np.array([known.get(label, NO_CLASS) for label in found.tolist()])[codes]
 
     def labels(self, predictions: np.ndarray) -> np.ndarray:
+        if self.classes is None:
+            return predictions
+        if predictions.max() >= len(self.classes):
+            raise VerificationError("The saved model gives more scores than there are saved classes.")
         # Scores that hold a NaN were counted as wrong, so any label is as good.
-        return predictions if self.classes is None else np.asarray(self.classes)[predictions]
+        return np.asarray(self.classes)[predictions]
 
 
 def checked_pair(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    if y is None:
+        raise RiskcertError("There is no y_train. Give one label for each row of x_train.")
     x, y = as_array(x, "x_train"), np.asarray(y)
     if x.ndim < 2 or not x.size:
         raise RiskcertError(f"x_train has shape {x.shape}. It needs rows, each with at least one value.")
@@ -110,7 +119,11 @@ def checked_pair(x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         raise RiskcertError(
             f"x_train has {len(x):,} rows, but y_train has shape {y.shape}. Give one label for each."
         )
-    y = y.reshape(-1).astype(str if y.dtype.kind in "SO" else y.dtype)
+    y = y.reshape(-1)
+    if y.dtype.kind == "S":
+        y = np.char.decode(y, "utf-8", "backslashreplace")
+    elif y.dtype.kind == "O":
+        y = y.astype(str)
     for name, values in (("x_train", x), ("y_train", y)):
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             row = np.isfinite(values).reshape(len(x), -1).all(axis=1).argmin()

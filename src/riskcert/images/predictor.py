@@ -17,6 +17,7 @@ from riskcert.errors import VerificationError
 from riskcert.images.arrays import Encoding, checked_pair, read_arrays
 from riskcert.images.features import FEATURE_MAPS
 from riskcert.losses import highest
+from riskcert.neural.audit import require_labels
 from riskcert.neural.devices import private_randomness
 from riskcert.neural.rows import Rows
 
@@ -71,6 +72,7 @@ class ArrayPredictor(Saved):
         self.ensemble.require_runnable()
 
     def audit(self, data: Any, findings: Findings) -> None:
+        require_labels(self.certificate, self.design.encoding.classes or ())
         bound_rows = None
         if data is not None:
             data = getattr(data, "path", data)
@@ -81,6 +83,5 @@ class ArrayPredictor(Saved):
                     f"This is not the certified data: its rows' shape isn't {encoding.shape}."
                 )
             rows = Rows.of((encoding.inputs(x), encoding.targets(y)), self.ensemble.loss, unseen_labels=True)
-            rows.require_digest(record)
-            bound_rows = rows.split(record.split_seed, record.prior_units)[1]
+            bound_rows = rows.certified_part(record)
         self.ensemble.audit_bound_rows(bound_rows, findings)

@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import logging
+import re
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,6 +16,10 @@ SEEN = "_riskcert_seen"
 """The attribute in which a module carries the fingerprints of the rows that riskcert trained it on."""
 
 _SCALARS = (bool, int, float, complex, str, bytes, type(None), np.generic, torch.dtype)
+# Often kept on a model, and never part of its function.
+_BYSTANDERS = (logging.Logger, torch.optim.Optimizer)
+# A public attribute, or an item of one that is a sequence, such as a stride.
+_SETTING = re.compile(r"([^\[]*\.)?(?!name_or_path$)[^_.\[][^.\[]*(\[\d+\])*")
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 # PyTorch's own bookkeeping. A recurrent layer refreshes its flat weights from its parameters.
 _IGNORED = {*vars(nn.Module()), SEEN, "_flat_weights", "_flat_weight_refs"}
@@ -46,9 +52,7 @@ def settings(module: nn.Module) -> dict[str, str]:
     return {
         path: text
         for path, text in describe(module).items()
-        if path in arrays
-        or is_structure(path)
-        or ("[" not in path and not path.split(".")[-1].startswith("_"))
+        if path in arrays or is_structure(path) or _SETTING.fullmatch(path)
     }
 
 
@@ -56,14 +60,14 @@ def is_structure(path: str) -> bool:
     return path.count("[") == 1 if "_hooks[" in path else path.endswith("__class__") and "[" not in path
 
 
-def settings_digest(module: nn.Module) -> str:
-    return hashlib.sha256(repr(sorted(settings(module).items())).encode()).hexdigest()
+def settings_digest(described: Mapping[str, str]) -> str:
+    return hashlib.sha256(repr(sorted(described.items())).encode()).hexdigest()
 
 
 def tensor_digest(tensors: Mapping[str, torch.Tensor]) -> str:
     digest = hashlib.sha256()
     for name in sorted(tensors):
-        tensor = tensors[name].detach().cpu().contiguous()
+        tensor = tensors[name].detach().cpu().to_dense().contiguous()
         digest.update(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode())
         digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
     return digest.hexdigest()
@@ -87,7 +91,7 @@ def _walk(path: str, value: Any, visited: set[int]) -> Iterator[tuple[str, Any]]
         return
     else:
         yield f"{path}.__class__", type(value)
-        children = getattr(value, "__dict__", {})
+        children = {} if isinstance(value, _BYSTANDERS) else getattr(value, "__dict__", {})
     if id(value) not in visited:
         for key, child in children.items():
             yield from _walk(f"{path}[{key!r}]", child, visited | {id(value)})

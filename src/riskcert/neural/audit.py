@@ -1,6 +1,7 @@
 """Check a certificate against the distributions that it is about, and against fresh samples."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
 from riskcert.bounds.binomial import binomial_lower
@@ -12,10 +13,13 @@ from riskcert.certificate.folder import Findings, Supplied
 from riskcert.certificate.records import Certificate, Claim
 from riskcert.errors import RiskcertError, VerificationError
 from riskcert.losses import Custom, Loss, as_loss
+from riskcert.neural.architecture import require_modest_activations
+from riskcert.neural.attributes import settings_digest
 from riskcert.neural.case import catoni_beta
 from riskcert.neural.checks import require_sound_behaviour
 from riskcert.neural.distribution import Distribution
 from riskcert.neural.gibbs import sample_gibbs
+from riskcert.neural.provenance import require_honest_split
 from riskcert.neural.rows import Rows
 from riskcert.neural.storage import has_code
 from riskcert.streams import Purpose, resolve_seed
@@ -45,6 +49,25 @@ def require_digests(certificate: Certificate, posterior: Distribution, prior: Di
             raise VerificationError(
                 f"The {role}'s weights were changed: their digest is not the recorded one."
             )
+    if settings_digest(posterior.network.settings) != certificate.weights.get("model"):
+        raise VerificationError(
+            "The model's layers or settings were changed: their digest is not the recorded one."
+        )
+
+
+def require_labels(certificate: Certificate, classes: Sequence[object]) -> None:
+    for scope in (claim.scope for claim in certificate.claims if claim.scope):
+        if not 0 <= scope.index < len(classes) or scope.label != str(classes[scope.index]):
+            raise VerificationError(f"A claim names the class {scope.label[:80]!r}, but counts another.")
+
+
+def audit_split(prior: Distribution, rows: Rows) -> None:
+    try:
+        require_honest_split(prior.history.seen, rows)
+    except RiskcertError as error:
+        raise VerificationError(
+            "The prior was trained on rows that the certificate calls bound rows."
+        ) from error
 
 
 def audit_distributions(
@@ -81,6 +104,7 @@ def can_run(posterior: Distribution, rows: Rows, findings: Findings) -> bool:
     if isinstance(rows.loss, Custom) and rows.loss.function is None:
         findings.unchecked.append("The counts of errors: the loss is the issuer's own function. Pass loss=.")
         return False
+    require_modest_activations(posterior.network, rows)
     require_sound_behaviour(posterior.network, posterior.draw(0, Purpose.PROBE).weights, rows)
     return True
 

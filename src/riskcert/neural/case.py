@@ -136,7 +136,7 @@ class Case:
             weights={
                 "prior": self.prior.digest(),
                 "posterior": self.posterior.digest(),
-                "model": settings_digest(self.posterior.network.module),
+                "model": settings_digest(self.posterior.network.settings),
             },
             seeds=self.seeds | seeds,
             **facts,

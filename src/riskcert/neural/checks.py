@@ -8,8 +8,8 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from riskcert.errors import RiskcertError
 from riskcert.neural.attributes import describe, leaves
-from riskcert.neural.devices import CPU, full_precision, private_randomness
-from riskcert.neural.network import Network, Weights
+from riskcert.neural.devices import CPU, full_precision, ordinary_mode, private_randomness
+from riskcert.neural.network import Network, Weights, unwrapped
 from riskcert.neural.rows import Batch, Rows
 from riskcert.neural.trace import Trace, tensors_in
 
@@ -23,17 +23,17 @@ def refuse(problems: list[str], subject: str = "This model can't be certified") 
         raise RiskcertError("\n  - ".join([f"{subject}:", *shown]))
 
 
-def structure_problems(model: nn.Module) -> list[str]:
-    """Problems that show without running the model."""
-    if not isinstance(model, nn.Module):
-        raise RiskcertError(f"model must be a torch.nn.Module, not {type(model).__name__}.")
-    problems = []
+def structure_problems(model: nn.Module, finite: bool = True) -> list[str]:
+    """Problems that show without running the model. Weights that will be replaced needn't be `finite`."""
+    model, problems = unwrapped(model), []
     for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
         if nn.parameter.is_lazy(tensor) or tensor.is_meta:
             problems.append(f"{name} has no values yet. Run the model once on a batch first.")
+        elif tensor.layout != torch.strided:
+            problems.append(f"{name} is sparse, which can't be drawn or saved. Call .to_dense() on it.")
         elif tensor.dtype in (torch.float16, torch.bfloat16):
             problems.append(f"{name} is {tensor.dtype}, which rounds small noise away. Call model.float().")
-        elif isinstance(tensor, nn.Parameter) and not tensor.isfinite().all():
+        elif finite and isinstance(tensor, nn.Parameter) and not tensor.detach().isfinite().all():
             problems.append(f"{name} holds NaN or infinity. Initialise or train it again.")
     for name, child in model.named_modules():
         name = name or "The model"
@@ -50,16 +50,22 @@ def structure_problems(model: nn.Module) -> list[str]:
             )
     storages = {p.untyped_storage().data_ptr(): name for name, p in _materialised(model)}
     for path, value in leaves(model):
-        if isinstance(value, torch.Tensor) and not value.is_meta and not nn.parameter.is_lazy(value):
+        if isinstance(value, torch.Tensor) and has_storage(value):
             if name := storages.get(value.untyped_storage().data_ptr(), ""):
                 problems.append(
                     f"{path} is a second handle on {name}, which draws would miss. Read {name} in forward."
+                )
+            elif value.grad_fn is not None:
+                problems.append(
+                    f"{path} is a tensor left by an earlier computation. Don't store it. For weight_norm, "
+                    "use the one in torch.nn.utils.parametrizations; after pruning, call prune.remove."
                 )
             elif value.requires_grad:
                 problems.append(f"{path} is trainable but not registered. Use nn.Parameter or nn.ModuleList.")
     return problems
 
 
+@ordinary_mode()
 def require_sound_behaviour(network: Network, weights: Weights, rows: Rows) -> None:
     """Run a copy on a few rows at drawn weights: each row's scores must be a function of that row alone."""
     trial = Network(network.module)
@@ -114,15 +120,7 @@ def _behaviour_problems(network: Network, weights: Weights, batch: Batch, rows: 
     order = torch.arange(count)
     # A fused kernel may update a buffer without raising its version.
     before, buffers = snapshot(), {name: value.clone() for name, value in network.module.named_buffers()}
-    try:
-        scores = network.run(weights, part(order))
-    except RiskcertError:
-        raise
-    except Exception as error:
-        shapes = ", ".join(f"{tuple(value.shape)}" for value in batch.values())
-        raise RiskcertError(f"The model fails on a batch of shape {shapes}: {error}"[:500]) from error
-    if len(scores) != count:
-        raise RiskcertError(f"The model gives {len(scores)} rows of scores for a batch of {count}.")
+    scores = network.run(weights, part(order))
     rows.require_width(scores.shape[1])
     if scores.dtype in (torch.float16, torch.bfloat16):
         yield f"It computes in {scores.dtype}, which rounds small noise away. Remove the cast or autocast."
@@ -153,8 +151,12 @@ def _reads_outside_tensors(network: Network, weights: Weights, batch: Batch) -> 
 
 def _materialised(model: nn.Module) -> Iterator[tuple[str, nn.Parameter]]:
     for name, parameter in model.named_parameters():
-        if not nn.parameter.is_lazy(parameter) and not parameter.is_meta and parameter.numel():
+        if has_storage(parameter) and parameter.numel():
             yield name, parameter
+
+
+def has_storage(tensor: torch.Tensor) -> bool:
+    return not nn.parameter.is_lazy(tensor) and not tensor.is_meta and tensor.layout == torch.strided
 
 
 def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
@@ -162,6 +164,8 @@ def _same(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def scores_agree(a: torch.Tensor, b: torch.Tensor, scores: torch.Tensor) -> bool:
-    finite = scores[scores.isfinite()].double()
+    # A class that is masked with a huge negative score must not widen the room.
+    leading = scores.topk(min(2, scores.shape[-1])).values
+    finite = leading[leading.isfinite()].double()
     room = _ROUNDING * (finite.max() - finite.min()) + 1e-5 * finite.abs().max() if len(finite) else 0
-    return a.shape == b.shape and a.double().allclose(b.double(), rtol=0, atol=float(room), equal_nan=True)
+    return a.shape == b.shape and a.double().allclose(b.double(), rtol=1e-5, atol=float(room), equal_nan=True)

@@ -1,7 +1,7 @@
 """The device that does the work, and the precision that it works in."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -37,6 +37,27 @@ def full_precision(device: torch.device) -> Iterator[None]:
     finally:
         for setting, precision in zip(settings, before, strict=True):
             setting.fp32_precision = precision
+
+
+@contextmanager
+def ordinary_mode() -> Iterator[None]:
+    """Undo any `no_grad`, `inference_mode` or `autocast` that the caller has put around us."""
+    with torch.inference_mode(False), torch.enable_grad(), ExitStack() as stack:
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
+
+
+@contextmanager
+def differentiable_in_eval(model: torch.nn.Module) -> Iterator[None]:
+    """cuDNN's recurrent layers have no backward pass in eval mode."""
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.enabled
+    try:
+        cudnn.enabled = before and not any(isinstance(child, torch.nn.RNNBase) for child in model.modules())
+        yield
+    finally:
+        cudnn.enabled = before
 
 
 @contextmanager

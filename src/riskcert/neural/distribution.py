@@ -12,8 +12,9 @@ from riskcert.errors import RiskcertError
 from riskcert.neural import portable
 from riskcert.neural.attributes import tensor_digest
 from riskcert.neural.checks import refuse, require_same_fixed_parts, structure_problems
+from riskcert.neural.devices import ordinary_mode
 from riskcert.neural.families.factor import Elementwise, Factor
-from riskcert.neural.network import Network, Weights
+from riskcert.neural.network import Network, Weights, drawable, own_name
 from riskcert.neural.provenance import History, mark_seen, seen_by
 from riskcert.outputs import PathLike
 from riskcert.streams import Purpose, bit_stream, resolve_seed
@@ -34,14 +35,15 @@ class Distribution:
     factors: Mapping[str, Factor]
     history: History
 
+    @ordinary_mode()
     def __init__(self, model: nn.Module, scale: Any, *, means: Mapping[str, Any] | None = None) -> None:
         problems = structure_problems(model)
-        parameters = dict(model.named_parameters(remove_duplicate=False))
-        scales = scale if isinstance(scale, Mapping) else dict.fromkeys(dict(model.named_parameters()), scale)
+        parameters = {own_name(model, name) for name, _ in model.named_parameters(remove_duplicate=False)}
+        scales = scale if isinstance(scale, Mapping) else dict.fromkeys(drawable(model), scale)
         problems += [
             f"scale names {name!r}, which is not a parameter. See model.named_parameters()."
             for name in scales
-            if name not in parameters
+            if own_name(model, str(name)) not in parameters
         ]
         if not scales:
             problems.append("No parameter is random. Give at least one a scale.")
@@ -50,7 +52,7 @@ class Distribution:
         factors: dict[str, Factor] = {}
         own = self.network.parameters
         for alias, value in scales.items():
-            name = self.network.aliases[alias]
+            name = self.network.aliases[own_name(model, alias)]
             try:
                 factor = self._factor(own[name].detach(), value, (means or {}).get(alias))
                 if name in factors and factor.kl(factors[name]) != 0:
@@ -113,9 +115,11 @@ class Distribution:
     def log_ratio(self, prior: "Distribution", model: nn.Module) -> float:
         """`ln(q(h) / p(h))` at a module's weights."""
         self.require_comparable(prior)
-        terms = []
+        terms, weights = [], Network(model).parameters
         for name, factor in self.factors.items():
-            offsets = model.get_parameter(name).detach().cpu().double() - factor.mean.double()
+            if name not in weights or weights[name].shape != factor.mean.shape:
+                raise RiskcertError(f"The model has no {name} of shape {tuple(factor.mean.shape)}.")
+            offsets = weights[name].double() - factor.mean.double()
             terms += self._log_ratio_terms(prior, name, offsets)
         return _finite("The log density ratio", terms)
 
@@ -136,7 +140,11 @@ class Distribution:
 
     def digest(self) -> str:
         random = {f"{name}/{k}": v for name, f in self.factors.items() for k, v in f.tensors().items()}
-        return tensor_digest({**self.fixed, **random})
+        # Another family may hold the very tensors that a Gaussian does.
+        others = {f.kind for f in self.factors.values() if isinstance(f, Elementwise)} - {"gaussian"}
+        return tensor_digest(
+            {**self.fixed, **random, **{f"/{kind}": torch.zeros(1, dtype=torch.uint8) for kind in others}}
+        )
 
     def save(self, path: PathLike) -> None:
         """Write a folder. It records which rows trained this distribution."""
@@ -169,6 +177,8 @@ class Distribution:
             mean = own if mean is None else torch.as_tensor(mean, dtype=own.dtype).detach().cpu()
         except (TypeError, ValueError, RuntimeError) as error:
             raise RiskcertError("its scale and mean must be numbers or tensors.") from error
+        if not own.numel():
+            raise RiskcertError("it is empty. Leave it out of the dict.")
         if mean.shape != own.shape:
             raise RiskcertError(f"its mean has shape {tuple(mean.shape)}, not {tuple(own.shape)}.")
         return self.family(mean.clone(memory_format=torch.contiguous_format), scale)

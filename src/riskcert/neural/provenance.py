@@ -52,6 +52,16 @@ def refuse_seen_rows(model: nn.Module, data: Any) -> None:
         require_unseen(seen, Inputs.to_predict(data[0] if isinstance(data, tuple | list) else data), "model")
 
 
+def require_honest_split(seen: tuple[np.ndarray, ...], bound_rows: Inputs) -> None:
+    """Each set that trained a prior lies among the other rows of the data, or apart from all of it."""
+    if seen:
+        everything = Inputs(bound_rows.source)
+        own = np.delete(everything.fingerprints, bound_rows.index)
+        require_unseen(
+            tuple(prints for prints in seen if not np.isin(prints, own).all()), everything, "prior"
+        )
+
+
 def require_unseen(seen: tuple[np.ndarray, ...], rows: Inputs, what: str) -> None:
     if seen:
         require_no_overlap(seen, rows.fingerprints, what)

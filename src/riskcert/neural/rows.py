@@ -1,7 +1,7 @@
 """Checked rows with their targets, their loss and their independent units."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,8 @@ class Inputs:
     def to_predict(x: Any) -> "Inputs":
         if isinstance(x, Inputs):
             return x
-        return Inputs(DatasetSource(x) if isinstance(x, torch.utils.data.Dataset) else ArraySource(x))
+        is_dataset = isinstance(x, torch.utils.data.Dataset)
+        return Inputs(DatasetSource(x, labelled=False) if is_dataset else ArraySource(x))
 
     def __len__(self) -> int:
         return len(self.index)
@@ -71,13 +72,12 @@ class Rows(Inputs):
         if isinstance(data, Rows):
             return data
         source: ArraySource | DatasetSource
-        if isinstance(data, torch.utils.data.TensorDataset) and type(data).__getitem__ is _TENSOR_ITEM:
-            data = data.tensors
-        if isinstance(data, tuple | list) and len(data) == 2:
+        if getattr(type(data), "__getitem__", None) is _TENSOR_ITEM and len(data.tensors) == 2:
+            source, targets = ArraySource(data.tensors[0]), as_array(data.tensors[1], "The targets")
+            source.dataset = data
+        elif _is_pair(data):
             source, targets = ArraySource(data[0]), as_array(data[1], "The targets")
-        elif (
-            hasattr(data, "__getitem__") and hasattr(data, "__len__") and not isinstance(data, _NOT_DATASETS)
-        ):
+        elif _is_dataset(data):
             source = DatasetSource(data)
             targets = source.targets
         else:
@@ -95,11 +95,13 @@ class Rows(Inputs):
     def with_inputs(self, inputs: Any) -> "Rows":
         return Rows(super().with_inputs(inputs), self.targets, self.loss, self.units)
 
-    def for_user(self) -> Any:
+    def for_user(self, cast: Callable[[Batch], Batch]) -> Any:
         """A copy as `(x, y)` tensors, or a `Dataset` if that is how the rows came."""
         if isinstance(self.source, DatasetSource):
             return torch.utils.data.Subset(self.source.dataset, self.index.tolist())
-        batch = self.batch(slice(None))
+        if self.source.dataset is not None:
+            return torch.utils.data.TensorDataset(*self.source.dataset[torch.from_numpy(self.index)])
+        batch = cast(self.batch(slice(None)))
         return batch.get(PLAIN, batch), torch.tensor(self.targets)
 
     def require_width(self, width: int) -> None:
@@ -117,13 +119,17 @@ class Rows(Inputs):
         digest.update(self.targets.astype("<f8").data)
         return self.units.digest(digest.hexdigest())
 
-    def require_digest(self, record: DataRecord) -> None:
+    def certified_part(self, record: DataRecord) -> "Rows":
+        """The bound rows, if these are the rows that `record` describes."""
         if (len(self), self.units.count, self.digest()) != (record.rows, record.units, record.digest):
             groups = " Pass the groups too, as data=(x, y, groups)." if record.grouped else ""
             raise VerificationError(
                 f"This is not the certified data: its digest differs ({len(self):,} rows here, "
                 f"{record.rows:,} certified).{groups}"
             )
+        if self.record(record.split_seed, record.prior_units) != record:
+            raise VerificationError("What the certificate says of its split or classes doesn't fit the data.")
+        return self.split(record.split_seed, record.prior_units)[1]
 
     def split(self, seed: int | None, prior_units: int) -> tuple["Rows", "Rows"]:
         """The prior's rows and the bound rows."""
@@ -148,20 +154,34 @@ class Rows(Inputs):
 def certified_rows(data: Any, loss: Loss, record: DataRecord) -> Rows:
     """The bound rows within the data given to a verifier: `(x, y)`, `(x, y, groups)` or a `Dataset`."""
     groups = None
-    if isinstance(data, tuple) and (len(data) == 3 or isinstance(data[0], torch.utils.data.Dataset)):
-        data, groups = data[:2] if len(data) == 3 else data[0], data[-1]
-    rows = Rows.of(data, loss, groups)
-    rows.require_digest(record)
-    return rows.split(record.split_seed, record.prior_units)[1]
+    if isinstance(data, tuple) and len(data) == 3:
+        data, groups = data[:2], data[2]
+    elif _is_pair(data) and isinstance(data[0], torch.utils.data.Dataset):
+        data, groups = data
+    return Rows.of(data, loss, groups).certified_part(record)
 
 
 _TENSOR_ITEM = torch.utils.data.TensorDataset.__getitem__
-_NOT_DATASETS = (str, bytes, tuple, dict, np.ndarray, torch.Tensor, torch.utils.data.IterableDataset)
+_NOT_DATASETS = (str, bytes, tuple, Mapping, np.ndarray, torch.Tensor)
+
+
+def _is_pair(data: Any) -> bool:
+    """`(x, y)`, and not a list of two labelled rows."""
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        return False
+    last = data[1]
+    is_row = isinstance(last, Mapping) or (
+        isinstance(last, tuple) and len(last) == 2 and np.ndim(last[0]) > 0
+    )
+    return isinstance(data, tuple) or not is_row
+
+
+def _is_dataset(data: Any) -> bool:
+    indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+    return indexed and not isinstance(data, _NOT_DATASETS) and not hasattr(data, "iloc")
 
 
 def _checked_targets(targets: np.ndarray, rows: int, loss: Loss, unseen_labels: bool) -> np.ndarray:
-    if not rows:
-        raise RiskcertError("The data has no rows.")
     if targets.shape not in ((rows,), (rows, 1)):
         raise RiskcertError(
             f"There are {rows} rows, but the targets have shape {targets.shape}. Give one for each row."

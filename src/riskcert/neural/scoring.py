@@ -1,11 +1,11 @@
 """Run fixed weights over many rows."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from riskcert.errors import RiskcertError
 from riskcert.neural.devices import full_precision
 from riskcert.neural.network import Network, Weights
 from riskcert.neural.rows import Inputs
@@ -14,14 +14,8 @@ from riskcert.neural.trace import rows_at_once
 
 class Scorer:
     def __init__(self, network: Network, inputs: Inputs, device: torch.device) -> None:
-        if not len(inputs):
-            raise RiskcertError("The data has no rows.")
         self.network, self.inputs, self.device = network.to(device), inputs, device
-        try:
-            self.size = rows_at_once(self.network, inputs, device)
-        except (RuntimeError, TypeError, IndexError, ValueError) as error:
-            shapes = ", ".join(str(tuple(value.shape[1:])) for value in inputs.probe(1).values())
-            raise RiskcertError(f"The model fails on rows of shape {shapes}: {error}"[:500]) from error
+        self.size = rows_at_once(self.network, inputs, device)
 
     def scores(self, weights: Weights, index: np.ndarray | None = None) -> np.ndarray:
         """For the rows listed, which must be at least one, or for all."""
@@ -37,5 +31,5 @@ class Scorer:
 
 def like_input(values: np.ndarray, x: Any) -> Any:
     """Tensors in, a tensor out."""
-    first = next(iter(x.values())) if hasattr(x, "keys") and not hasattr(x, "columns") else x
+    first = next(iter(x.values())) if isinstance(x, Mapping) else x
     return torch.from_numpy(values).to(first.device) if isinstance(first, torch.Tensor) else values

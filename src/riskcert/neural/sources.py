@@ -20,17 +20,26 @@ _BYTES_AT_ONCE = 2**23
 
 
 class ArraySource:
+    dataset: Any = None
+    """The `TensorDataset` that the arrays came in, if any."""
+
     def __init__(self, inputs: Any, *, checked: bool = False) -> None:
         self.arrays = _named_arrays(inputs)
         lengths = {len(array) if array.ndim else 0 for array in self.arrays.values()}
         if len(lengths) != 1:
             raise RiskcertError(f"The inputs have different numbers of rows: {sorted(lengths)}.")
         (self.count,) = lengths
+        if not self.count:
+            raise RiskcertError("The data has no rows.")
         for start, piece in () if checked else self._pieces():
             _require_finite(piece, start)
 
     def read(self, index: np.ndarray) -> Arrays:
-        return {key: array.take(index, axis=0) for key, array in self.arrays.items()}
+        # `take` is the quicker, but it first copies the whole of an array that isn't contiguous.
+        return {
+            key: array.take(index, axis=0) if array.flags.c_contiguous else np.ascontiguousarray(array[index])
+            for key, array in self.arrays.items()
+        }
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -50,8 +59,11 @@ class ArraySource:
 class DatasetSource:
     """Reads every item once for its target and hash, then holds each later read to that hash."""
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Any, *, labelled: bool = True) -> None:
+        if isinstance(dataset, torch.utils.data.IterableDataset):
+            raise RiskcertError("An IterableDataset can't be read by row. Use a map-style Dataset.")
         self.dataset, self.count = dataset, len(dataset)
+        self._split = _split_item if labelled else _unlabelled_item
         if not self.count:
             raise RiskcertError("The data has no rows.")
         hashes, targets = [], []
@@ -78,7 +90,7 @@ class DatasetSource:
         """Every read checks this."""
 
     def _items(self, index: np.ndarray) -> tuple[Arrays, np.ndarray]:
-        items = [_split_item(self.dataset[int(row)]) for row in index]
+        items = [self._split(self.dataset[int(row)]) for row in index]
         try:
             arrays = {key: np.stack([inputs[key] for inputs, _ in items]) for key in items[0][0]}
             return arrays, np.stack([target for _, target in items])
@@ -92,13 +104,20 @@ def as_array(values: Any, what: str) -> np.ndarray:
         values = values.float() if values.dtype == torch.bfloat16 else values
     try:
         array = np.asarray(values)
-    except (ValueError, TypeError) as error:
+        # A table of numbers comes out as objects if it mixes them with booleans, or its types are nullable.
+        if (
+            array.dtype == object
+            and hasattr(values, "columns")
+            and all(t.kind in "biuf" for t in values.dtypes)
+        ):
+            array = values.to_numpy(np.float64, na_value=np.nan)
+    except (ValueError, TypeError, RuntimeError) as error:
         raise RiskcertError(f"{what} must be a dense array whose rows all have one shape.") from error
     if array.dtype.kind not in "biuf":
         raise RiskcertError(
             f"{what} must be numbers, not {array.dtype}. For text labels or columns, use CertifiedClassifier."
         )
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    return array.astype(array.dtype.newbyteorder("=") if array.itemsize <= 8 else np.float64, copy=False)
 
 
 def _named_arrays(inputs: Any) -> Arrays:
@@ -112,6 +131,15 @@ def _split_item(item: Any) -> tuple[Arrays, np.ndarray]:
     if not isinstance(item, tuple | list) or len(item) != 2:
         raise RiskcertError("Each item of a Dataset must be a pair (x, y), or a dict with the key 'labels'.")
     return _named_arrays(item[0]), as_array(item[1], "The targets")
+
+
+def _unlabelled_item(item: Any) -> tuple[Arrays, np.ndarray]:
+    """An item's inputs, whether or not a label comes with them."""
+    if isinstance(item, Mapping):
+        item = {name: value for name, value in item.items() if name not in _TARGET_KEYS}
+    elif isinstance(item, tuple | list) and len(item) in (1, 2) and not np.isscalar(item[0]):
+        item = item[0]
+    return _named_arrays(item), np.zeros(())
 
 
 def _length(arrays: Arrays) -> int:

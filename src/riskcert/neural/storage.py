@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -16,6 +16,7 @@ from riskcert.errors import RiskcertError, VerificationError
 from riskcert.neural.architecture import Architecture, architecture_of, build
 from riskcert.neural.attributes import is_structure, settings
 from riskcert.neural.checks import refuse, structure_problems
+from riskcert.neural.devices import ordinary_mode
 from riskcert.neural.distribution import Distribution
 from riskcert.neural.families import load_families
 from riskcert.neural.families.factor import KINDS
@@ -26,6 +27,9 @@ from riskcert.outputs import PathLike, write_folder
 
 _MANIFEST, _FIXED, _SEEN = "model.json", "fixed.safetensors", "seen.safetensors"
 _WIDE = {"float32": torch.float32, "float64": torch.float64}
+MOST_HEADER_BYTES = 2**22
+"""Of a safetensors file: room for about 30,000 tensors."""
+MOST_NAME_PARTS = 200_000
 
 
 class _Stored(msgspec.Struct, forbid_unknown_fields=True):
@@ -33,7 +37,7 @@ class _Stored(msgspec.Struct, forbid_unknown_fields=True):
     """The kind of each random parameter."""
     narrowed: dict[str, Literal["float32", "float64"]]
     """Tensors that bfloat16 holds exactly, with the precision to restore."""
-    seen: list[str]
+    seen: Annotated[list[str], msgspec.Meta(max_length=1000)]
     choices: dict[str, int]
     assumed: tuple[str, ...]
     checked: tuple[str, ...]
@@ -63,7 +67,8 @@ def require_code(network: Network) -> None:
 
 def to_files(posterior: Distribution, prior: Distribution | None = None) -> dict[str, bytes]:
     require_code(posterior.network)
-    module, files, stored = posterior.network.module, {_FIXED: _dump(posterior.fixed)}, {}
+    network, files = posterior.network, {_FIXED: _dump(posterior.fixed)}
+    stored: dict[Any, _Stored] = {}
     seen: dict[str, torch.Tensor] = {}
     for role, distribution in {"posterior": posterior, **({"prior": prior} if prior else {})}.items():
         tensors = {f"{n}/{k}": v for n, f in distribution.factors.items() for k, v in f.tensors().items()}
@@ -82,10 +87,11 @@ def to_files(posterior: Distribution, prior: Distribution | None = None) -> dict
             checked=history.checked,
             forecast=history.forecast,
         )
-    manifest = _Manifest(architecture_of(module), settings(module), posterior.network.trainable, stored)  # type: ignore[arg-type]
+    manifest = _Manifest(architecture_of(network.module), network.settings, network.trainable, stored)
     return {**files, _SEEN: _dump(seen), _MANIFEST: msgspec.json.encode(manifest)}
 
 
+@ordinary_mode()
 def from_files(
     files: Mapping[str, bytes], model: nn.Module | None
 ) -> tuple[Distribution, Distribution | None]:
@@ -108,7 +114,10 @@ def from_files(
         except RiskcertError as error:
             raise VerificationError(f"A parameter of the {role} is malformed: {error}") from error
         means = {name: factor.mean for name, factor in factors.items()}
-        network = network or _network(manifest, _load(files[_FIXED]) | means, model)
+        if network is None:
+            network = _network(manifest, _load(files[_FIXED]) | means, model)
+            network.settings = manifest.description
+            network.from_file = model is None and manifest.architecture is not None
         sets = tuple(seen[key] for key in stored.seen)
         history = History(sets, stored.choices, stored.assumed, stored.checked, stored.forecast)
         family = next((families[kind] for kind in stored.factors.values() if kind in families), None)
@@ -129,7 +138,9 @@ def read_files(folder: PathLike) -> dict[str, bytes]:
 def load_distribution(path: PathLike, model: nn.Module | None) -> Distribution:
     try:
         distribution, _ = from_files(read_files(path), model)
-    except (KeyError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
+    except RiskcertError:
+        raise
+    except Exception as error:
         raise RiskcertError(f"{path} doesn't hold a whole saved distribution: {error!r}."[:300]) from error
     require_code(distribution.network)
     return distribution
@@ -138,9 +149,11 @@ def load_distribution(path: PathLike, model: nn.Module | None) -> Distribution:
 def _network(manifest: _Manifest, state: dict[str, torch.Tensor], model: nn.Module | None) -> Network:
     if model is not None:
         refuse(structure_problems(model))
-        module = private_copy(model).eval()
+        module = private_copy(model)
     elif manifest.architecture is not None:
         module = build(manifest.architecture)
+    elif sum(name.count(".") for name in state) > MOST_NAME_PARTS:
+        raise VerificationError(f"The saved names have more than the limit of {MOST_NAME_PARTS:,} parts.")
     else:
         return Network(_CodeMissing(state))
     own = dict([*module.named_parameters(), *module.named_buffers()])
@@ -152,9 +165,9 @@ def _network(manifest: _Manifest, state: dict[str, torch.Tensor], model: nn.Modu
     if problems := problems or _differences(manifest.description, settings(module)):
         raise VerificationError("\n  - ".join(["This is not the certified model:", *problems[:20]]))
     saved = {id(own[name]): tensor for name, tensor in state.items()}
+    trainable = set(manifest.trainable)
     for name, parameter in module.named_parameters():
-        trainable = name in manifest.trainable
-        saved[id(parameter)] = nn.Parameter(saved[id(parameter)], requires_grad=trainable)
+        saved[id(parameter)] = nn.Parameter(saved[id(parameter)], requires_grad=name in trainable)
     for child in module.modules():
         for held in (child._parameters, child._buffers):
             for key in [key for key, tensor in held.items() if tensor is not None]:
@@ -178,4 +191,8 @@ def _dump(tensors: Mapping[str, torch.Tensor]) -> bytes:
 
 
 def _load(content: bytes) -> dict[str, torch.Tensor]:
+    if int.from_bytes(content[:8], "little") > MOST_HEADER_BYTES:
+        raise VerificationError(
+            f"A list of tensors is malformed, or over the limit of {MOST_HEADER_BYTES:,} bytes."
+        )
     return safetensors.torch.load(content)

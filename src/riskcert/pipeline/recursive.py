@@ -1,12 +1,13 @@
 """Recursive PAC-Bayes: each posterior is the next one's prior, and the bound passes down the chain."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from riskcert.arguments import Probability, exact_share, real, whole
+from riskcert.arguments import Probability, exact_share, whole
 from riskcert.bounds.rules.recursive import MOST_STAGES, Recursive, Stage
 from riskcert.certificate.issuing import make_claim
 from riskcert.errors import RiskcertError
@@ -33,6 +34,7 @@ def certify_recursive(
     scale: Any = None,
     delta: Probability = 0.05,
     pretrained: bool = False,
+    keep: str | Sequence[str] = (),
     epochs: int | None = None,
     draws: int = 200_000,
     sampling_share: Probability = 0.1,
@@ -44,11 +46,11 @@ def certify_recursive(
     `scale` is the first prior's, as in `Gaussian`. `draws` is for each stage.
     """
     share, run = exact_share("delta", delta), Run.of(seed, device, None, draws, sampling_share)
-    stages, gamma = whole("stages", stages, 1, MOST_STAGES), real("gamma", gamma, 0, 1)
+    stages, gamma = whole("stages", stages, 1, MOST_STAGES), float(exact_share("gamma", gamma))
     rows = Rows.of(data)
     if len(rows) < 2 ** (stages - 1):
         raise RiskcertError(f"{stages} stages need at least {2 ** (stages - 1):,} rows. Ask for fewer.")
-    network, history = starting_point(model, rows, pretrained, run.seed)
+    network, history = starting_point(model, rows, pretrained, run.seed, keep)
     if scale is None:
         scale = {name: first_scale(network.parameters[name]) for name in network.trainable}
     posterior: Distribution = Gaussian(network.module, scale)

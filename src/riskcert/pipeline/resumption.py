@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from riskcert.neural import storage
@@ -14,11 +14,18 @@ from riskcert.outputs import PathLike, write_folder
 Pair = tuple[Distribution, Distribution]
 
 
-def trained_once(train: Callable[[], Pair], start: Network, job: object, checkpoint: PathLike | None) -> Pair:
-    """The prior and the posterior. `job` is everything besides `start` that they depend on."""
+def trained_once(
+    train: Callable[[], Pair],
+    start: Network,
+    job: object,
+    hooks: Iterable[object],
+    checkpoint: PathLike | None,
+) -> Pair:
+    """The prior and the posterior. They depend on `start`, `job` and the code of the caller's `hooks`."""
     if checkpoint is None:
         return train()
-    text = repr((job, describe(start.module), tensor_digest(start.state), start.trainable))
+    codes = [(c.co_code, c.co_consts, c.co_names) for hook in hooks if (c := getattr(hook, "__code__", None))]
+    text = repr((job, codes, describe(start.module), tensor_digest(start.state), start.trainable))
     key = hashlib.sha256(re.sub(r" at 0x[0-9a-f]+", "", text).encode()).hexdigest()
     folder = Path(checkpoint) / f"trained-{key[:32]}"
     if not folder.exists():

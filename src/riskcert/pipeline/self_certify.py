@@ -1,9 +1,10 @@
 """The whole job for a PyTorch model: split, prior, posterior, certificate."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,11 +20,11 @@ from riskcert.errors import RiskcertError
 from riskcert.losses import LossLike
 from riskcert.neural.case import Case, Run
 from riskcert.neural.checks import refuse, require_sound_behaviour, structure_problems
-from riskcert.neural.devices import Device, private_randomness
+from riskcert.neural.devices import Device, ordinary_mode, private_randomness
 from riskcert.neural.distribution import Distribution
 from riskcert.neural.gibbs_predictor import GibbsPredictor
 from riskcert.neural.initialisation import reinitialised
-from riskcert.neural.network import Network
+from riskcert.neural.network import Network, as_taken, drawable, own_name
 from riskcert.neural.provenance import History, require_unseen, seen_by
 from riskcert.neural.rows import Rows
 from riskcert.neural.tail import find_tail, last_dense, without_body
@@ -41,6 +42,8 @@ _FRESH = "Every parameter and buffer was re-initialised, so the prior remembers 
 _SPLIT = "The prior was fitted on its own rows alone, which a shuffle picked without regard to labels."
 UNTOUCHED = "The architecture, its code and any earlier preprocessing were not fitted on these rows."
 _PRETRAINED = "The pretrained weights never saw these rows, as the caller says."
+_KEPT = "What was kept of the model ({}) was made without these rows, as the caller says."
+_FRESH_BUT_KEPT = "Every other parameter and buffer was re-initialised."
 _OWN_LEARNER = "The caller's own training code read only the rows that it was given."
 
 
@@ -99,6 +102,7 @@ class Recipe:
     augment: Augment | None = None
     prior_epochs: int | None = None
     epochs: int | None = None
+    keep: str | Sequence[str] = ()
     trainer: Callable[[nn.Module, Rows], None] | None = None
     """Like `learner`, but one of our own."""
 
@@ -109,6 +113,9 @@ class Recipe:
             whole(name, getattr(self, name) or 0, 0, 10**6)
         if self.prior_share == 0 and (self.learner or self.augment):
             raise RiskcertError("learner= and augment= train the prior, but prior_share=0 gives it no rows.")
+        for name in ("learner", "augment"):
+            if not (getattr(self, name) is None or callable(getattr(self, name))):
+                raise RiskcertError(f"{name} must be a function, not {type(getattr(self, name)).__name__}.")
         if self.learner and self.augment:
             raise RiskcertError(
                 "Give learner= or augment=, not both: your learner does its own augmentation."
@@ -128,6 +135,7 @@ def self_certify(
     prior_share: float | None = None,
     delta: Probability = 0.05,
     pretrained: bool = False,
+    keep: str | Sequence[str] = (),
     random: str | Sequence[str] | None = None,
     learner: Learner | None = None,
     augment: Augment | None = None,
@@ -145,17 +153,19 @@ def self_certify(
 ) -> Result:
     """Train a copy of `model` on `data`, and bound its true error. `prior_share=0` is a data-free prior.
 
+    `keep` names constants or layers that were made without these rows, and are not to be re-initialised.
     `random` is "head", "all", or names of parameters or layers. `learner(model, (x, y))` trains the prior's
     mean in place of our own loop; `augment(x, generator)` changes the batches of our own.
     """
     share = exact_share("delta", delta)
-    recipe = Recipe(prior_share, pretrained, random, learner, augment, prior_epochs, epochs)
+    recipe = Recipe(prior_share, pretrained, random, learner, augment, prior_epochs, epochs, keep)
     run = Run.of(seed, device, tolerance, draws, sampling_share, client, checkpoint)
     case = train_case(model, Rows.of(data, loss, groups), recipe, share, run)
     claim = make_claim(case.posterior_steps(share, run))
     return Result(case.issue([claim], share, {"sampling": run.seed}), case, run)
 
 
+@ordinary_mode()
 def train_case(
     model: nn.Module,
     rows: Rows,
@@ -165,9 +175,9 @@ def train_case(
     choices: dict[str, int] | None = None,
 ) -> Case:
     """`choices` are those that the caller made by looking at the rows."""
-    network, history = starting_point(model, rows, recipe.pretrained, run.seed)
+    network, history = starting_point(model, rows, recipe.pretrained, run.seed, recipe.keep)
     history = replace(history, choices=choices or {})
-    random = random_parameters(network, rows, recipe.random)
+    random = random_parameters(model, network, rows, recipe.random)
     prior_units = recipe.prior_units(rows.units.count)
     record = rows.record(run.seed if prior_units else None, prior_units)
     prior_rows, bound_rows = rows.split(record.split_seed, prior_units)
@@ -186,40 +196,53 @@ def train_case(
         return train(prior, bound_rows, delta, run.seed, run.device, recipe.epochs)[:2]
 
     prior, posterior = trained_once(
-        fitted, network, (record, recipe, delta, rows.loss, run.seed), run.checkpoint
+        fitted,
+        network,
+        (record, recipe, delta, rows.loss, run.seed),
+        (recipe.learner, recipe.augment),
+        run.checkpoint,
     )
     return Case(posterior, prior, bound_rows, record, {"training": run.seed})
 
 
-def starting_point(model: nn.Module, rows: Rows, pretrained: bool, seed: int) -> tuple[Network, History]:
+def starting_point(
+    model: nn.Module, rows: Rows, pretrained: bool, seed: int, keep: str | Sequence[str] = ()
+) -> tuple[Network, History]:
     """A network that is known, or said, to have seen none of the rows."""
+    names = _names("keep", keep)
     if pretrained:
         refuse(structure_problems(model))
-        history = History(seen_by(model), assumed=(_PRETRAINED, UNTOUCHED))
-        require_unseen(history.seen, rows, "model")
+        network, history = Network(model), History(seen_by(model), assumed=(_PRETRAINED, UNTOUCHED))
     else:
-        model, history = reinitialised(model, seed), History(assumed=(UNTOUCHED,), checked=(_FRESH,))
-    network = Network(model)
+        network = Network(reinitialised(model, seed, names))
+        history = History(assumed=(UNTOUCHED,), checked=(_FRESH,))
+        if names:
+            assumed = (_KEPT.format(", ".join(names)), UNTOUCHED)
+            history = History(seen_by(model), assumed=assumed, checked=(_FRESH_BUT_KEPT,))
+    require_unseen(history.seen, rows, "model")
     if not network.trainable:
         raise RiskcertError("The model has no parameter that requires gradients, so nothing can be trained.")
     require_sound_behaviour(network, {}, rows)
     return network, history
 
 
-def random_parameters(network: Network, rows: Rows, random: str | Sequence[str] | None) -> list[str]:
+def random_parameters(
+    model: nn.Module, network: Network, rows: Rows, random: str | Sequence[str] | None
+) -> list[str]:
     if random is None or random == "head":
         head = [name for name in last_dense(find_tail(network, rows)) or () if name in network.trainable]
         if not head and random:
             raise RiskcertError('random="head" needs a model that ends in a trainable dense layer.')
         return head or network.trainable
     if random == "all":
-        return list(network.parameters)
+        return list(drawable(network.module))
     names = []
-    for wanted in [random] if isinstance(random, str) else random:
-        found = [name for alias, name in network.aliases.items() if f"{alias}.".startswith(f"{wanted}.")]
+    for wanted in _names("random", random):
+        prefix = f"{own_name(model, wanted)}."
+        found = [name for alias, name in network.aliases.items() if f"{alias}.".startswith(prefix)]
         if not found:
             raise RiskcertError(f"random= names {wanted!r}, which is no parameter or layer of the model.")
-        names += found
+        names += [name for name in found if name in drawable(network.module)]
     if not names:
         raise RiskcertError("random= is empty. Name at least one parameter or layer.")
     return list(dict.fromkeys(names))
@@ -234,19 +257,32 @@ def useful_draws(prior: Distribution) -> int:
     return 1 if prior.history.forecast is not None else 32
 
 
+def _names(option: str, given: str | Sequence[str]) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not all(isinstance(name, str) for name in names):
+        raise RiskcertError(
+            f"{option}= takes names, as in model.named_parameters() or model.named_modules()."
+        )
+    return names
+
+
 def _trained_mean(network: Network, rows: Rows, recipe: Recipe, run: Run) -> Network:
     model = network.with_weights({})
     if recipe.trainer is not None:
         recipe.trainer(model, rows)
         return Network(model)
     if recipe.learner is not None:
+        model.train()
         with private_randomness(child_seed(run.seed, Purpose.PRIOR, 4), run.device):
-            returned = recipe.learner(model.train(), rows.for_user())
+            returned = recipe.learner(model, rows.for_user(partial(as_taken, model)))
         model = returned if isinstance(returned, nn.Module) else model
         refuse(structure_problems(model))
-        return Network(model)
+        trained = Network(model)
+        if trained.aliases != network.aliases or seen_by(model):
+            raise RiskcertError("learner must train the model that it is given, and return it or nothing.")
+        return trained
     settings: dict[str, Any] = {"seed": run.seed, "device": run.device, "epochs": recipe.prior_epochs}
-    if recipe.augment is None and len(network.trainable) < len(network.parameters):
+    if recipe.augment is None and len(network.trainable) < len(drawable(network.module)):
         tail, features = without_body(network, network.trainable, rows, run.device)
         if features is not rows:
             head = tail.with_weights({})

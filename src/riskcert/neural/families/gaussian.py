@@ -54,5 +54,8 @@ class Gaussian(Distribution):
         if means.keys() != variances.keys():
             odd = min(means.keys() ^ variances.keys())
             raise RiskcertError(f"{odd} needs both a mean and a variance.")
-        scales = {name: torch.as_tensor(v, dtype=torch.float64).sqrt() for name, v in variances.items()}
+        try:
+            scales = {name: torch.as_tensor(v, dtype=torch.float64).sqrt() for name, v in variances.items()}
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise RiskcertError("Each variance must be a number or a tensor.") from error
         return cls(model, scales, means=means)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from riskcert.errors import RiskcertError
 from riskcert.losses import NO_CLASS
-from riskcert.neural.devices import private_randomness
+from riskcert.neural.devices import ordinary_mode, private_randomness
 from riskcert.neural.rows import Rows
 from riskcert.streams import Purpose, child_seed
 
@@ -22,13 +22,14 @@ LABEL_SMOOTHING = 0.1
 def training(model: nn.Module, seed: int, device: torch.device) -> Iterator[torch.Generator]:
     """Lend `model` to `device`, and yield a CPU generator for shuffling and augmentation."""
     home = next(model.parameters()).device
-    with private_randomness(child_seed(seed, Purpose.PRIOR, 0), device), torch.enable_grad():
+    with private_randomness(child_seed(seed, Purpose.PRIOR, 0), device), ordinary_mode():
         try:
             model.to(device)
             yield torch.Generator().manual_seed(child_seed(seed, Purpose.PRIOR, 1))
         finally:
             model.zero_grad()
-            model.to(home).eval()
+            model.to(home)
+            model.eval()
 
 
 def train_mode(model: nn.Module) -> None:
@@ -62,6 +63,16 @@ def criterion_for(rows: Rows) -> Callable[[Tensor, np.ndarray], Tensor]:
     return huber if rows.loss.regression else cross_entropy
 
 
+def backward(loss: Tensor) -> None:
+    try:
+        loss.backward()
+    except RuntimeError as error:
+        raise RiskcertError(
+            f"The model can't be trained: {error}"[:300]
+            + "\nIts scores must be differentiable in its weights."
+        ) from error
+
+
 class Descent:
     """Steps optimisers along the schedule. Each group's first rate is its peak."""
 
@@ -80,7 +91,7 @@ class Descent:
             )
         for group, peak in self._peaks:
             group["lr"] = peak * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
-        loss.backward()
+        backward(loss)
         if self._largest_norm is not None:
             nn.utils.clip_grad_norm_(self._parameters, self._largest_norm)
         for optimiser in self._optimisers:

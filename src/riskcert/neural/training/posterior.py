@@ -17,7 +17,13 @@ from riskcert.errors import RiskcertError
 from riskcert.losses import LossLike
 from riskcert.neural.case import catoni_beta
 from riskcert.neural.checks import require_sound_behaviour
-from riskcert.neural.devices import Device, private_randomness, resolve_device
+from riskcert.neural.devices import (
+    Device,
+    differentiable_in_eval,
+    ordinary_mode,
+    private_randomness,
+    resolve_device,
+)
 from riskcert.neural.distribution import Distribution, require_distribution
 from riskcert.neural.families.gaussian import GaussianFactor
 from riskcert.neural.families.rotated import RotatedFactor
@@ -25,6 +31,7 @@ from riskcert.neural.network import Network
 from riskcert.neural.rows import PLAIN, Rows
 from riskcert.neural.tail import Dense, find_tail, last_dense, on_features, without_body
 from riskcert.neural.training.bases import layer_inputs, principal_basis
+from riskcert.neural.training.minibatches import backward
 from riskcert.neural.training.objective import smooth_loss
 from riskcert.neural.training.passes import HeadPass, NetworkPass, Parts
 from riskcert.neural.training.variational import SCALE_GRID, RotatedVariational, Variational
@@ -67,6 +74,7 @@ def fit(
     ).posterior
 
 
+@ordinary_mode()
 def train(
     prior: Distribution,
     rows: Rows,
@@ -84,7 +92,10 @@ def train(
 
     `m` is the number of rows that the bound will rest on, if not these. `effort` scales the default budget.
     """
-    with private_randomness(child_seed(seed, Purpose.TRAINING), device), torch.enable_grad():
+    with (
+        private_randomness(child_seed(seed, Purpose.TRAINING), device),
+        differentiable_in_eval(prior.network.module),
+    ):
         parts, forward = _prepare(prior, rows, device, rotate)
         if epochs is None:
             steps = min(forward.default_epochs * forward.steps_per_epoch, _MOST_STEPS)
@@ -212,7 +223,7 @@ class _Descent:
                 error = self._error(index, max(0.0, 1 - done / 0.3) if lost else 0.0)
                 self.error += (error.item() - self.error) * 0.1
                 optimiser.zero_grad()
-                (error * (self.m * self._beta(kl.item())) + kl).backward()
+                backward(error * (self.m * self._beta(kl.item())) + kl)
                 optimiser.step()
                 report(done)
         if choose_scales and not steps:

@@ -54,8 +54,9 @@ def train_supervised(
         return
     device = torch.device(device)
     with training(model, seed, device) as generator:
+        model.eval()
         with torch.no_grad():
-            rows.require_width(call(model.eval(), rows.probe(2, device)).shape[1])
+            rows.require_width(call(model, rows.probe(2, device)).shape[1])
         trainer = _Trainer(model, rows, device, generator, augment, fine_tune)
         if epochs is None:
             trainer.train_watched(default_epochs(len(rows), fine_tune))
