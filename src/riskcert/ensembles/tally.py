@@ -18,7 +18,8 @@ from riskcert.neural.scoring import Scorer
 from riskcert.neural.tail import on_features
 from riskcert.progress import progress
 
-_NEAR_TIE = 2e-6
+_NEAR_TIE = 2e-5
+"""Scores this close, as a share of their size, may swap on another processor or in another batch."""
 
 
 class Count(NamedTuple):
