@@ -1,5 +1,6 @@
 """Gaussian weights."""
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -32,8 +33,12 @@ class GaussianFactor(Elementwise):
     def normal_scale(self) -> torch.Tensor:
         return self.scale
 
+    @functools.cached_property
+    def _variance(self) -> torch.Tensor:
+        return self.scale.square()
+
     def output_variance(self, x: torch.Tensor, matmul: Matmul = torch.matmul) -> torch.Tensor:
-        variance = self.scale.square().to(x.dtype)
+        variance = self._variance.to(x)
         if variance.shape[1:].numel() > 1:
             return matmul(x.square(), variance.expand(-1, *self.mean.shape[1:]).flatten(1).T)
         return torch.linalg.vector_norm(x, dim=-1, keepdim=True).square() * variance.reshape(-1)

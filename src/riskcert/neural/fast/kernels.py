@@ -4,6 +4,7 @@ Tensors here start with two axes: rows, then each row's draws. What doesn't vary
 there, so work that comes before any noise is done once for a row.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ Normals = Callable[[tuple[int, ...], torch.dtype], torch.Tensor]
 # With AVX-512, oneDNN multiplies up to three times as fast as MKL, which leaves those units idle on AMD.
 ONEDNN_PRODUCTS = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
+_ONEDNN_LEAST_WORK = 2**23
 _SAFE_VARIANCES = (1e-30, 1e30)
 
 
@@ -29,6 +31,10 @@ class Window(NamedTuple):
     padding: Sequence[int]
     dilation: Sequence[int]
 
+    @property
+    def pads(self) -> list[int]:
+        return [pad for pad in reversed(self.padding) for _ in range(2)]
+
     def positions(self, lengths: Sequence[int]) -> list[int]:
         return [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, s, p, d in zip(lengths, *self, strict=True)]
 
@@ -37,7 +43,7 @@ class Window(NamedTuple):
         axes = len(self.size)
         # Gathering is much quicker than copying a view with such short strides. Place 0 is the padding.
         places = torch.arange(1, 1 + x.shape[-1 - axes :].numel(), device=x.device).view(x.shape[-1 - axes :])
-        places = F.pad(places, [pad for pad in reversed(self.padding) for _ in range(2)])
+        places = F.pad(places, self.pads)
         for axis, (size, stride, _, dilation) in enumerate(zip(*self, strict=True), 1):
             places = places.unfold(axis, dilation * (size - 1) + 1, stride)[..., ::dilation]
         places, flat = places.movedim(0, axes).flatten(axes), F.pad(x.flatten(-1 - axes), (1, 0))
@@ -46,15 +52,10 @@ class Window(NamedTuple):
 
 def product(x: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
     """`x @ matrix`."""
-    rows = x.shape[:-1].numel()
-    if not (
-        ONEDNN_PRODUCTS and x.is_cpu and x.dtype == torch.float32 and min(rows, matrix.numel() // 64) >= 256
-    ):
+    large = x.numel() * matrix.shape[1] >= _ONEDNN_LEAST_WORK
+    if not (ONEDNN_PRODUCTS and large and x.is_cpu and x.dtype == torch.float32):
         return x @ matrix
-    image = x.reshape(1, rows, 1, -1).permute(0, 3, 1, 2)
-    kernel = matrix.T.contiguous()[:, None, None].permute(0, 3, 1, 2)
-    result = torch.mkldnn_convolution(image, kernel, None, (0, 0), (1, 1), (1, 1), 1)
-    return result.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), matrix.T.contiguous(), None, "none", [], "")
 
 
 def dense_once(
@@ -111,13 +112,28 @@ def embedded(normals: Normals, table: Elementwise, mean: torch.Tensor, ids: torc
 
 
 def convolved(
-    convolve: Callable[..., torch.Tensor], groups: int, x: torch.Tensor, weight: torch.Tensor
+    convolve: Callable[..., torch.Tensor],
+    groups: int,
+    x: torch.Tensor,
+    weight: torch.Tensor,
+    *bias: torch.Tensor,
 ) -> torch.Tensor:
     """Each draw has real weights of its own, as one group of a wide convolution."""
     draws = weight.shape[:2]
     x = x.expand(*draws, *x.shape[2:]).movedim(2, 0).flatten(1, 3)
-    result = convolve(x, weight.flatten(0, 2), groups=groups * draws.numel())
+    biases = (values.expand(weight.shape[:3]).flatten() for values in bias)
+    result = convolve(x, weight.flatten(0, 2), *biases, groups=groups * draws.numel())
     return result.unflatten(1, weight.shape[:3]).movedim(0, 2).contiguous()
+
+
+def pooled(window: Window, x: torch.Tensor) -> torch.Tensor:
+    """Max pooling, one axis at a time. On a CPU this is many times quicker than PyTorch's own."""
+    if any(window.padding):
+        x = F.pad(x, window.pads, value=-torch.inf)
+    for axis, (size, stride, _, dilation) in enumerate(zip(*window, strict=True), x.ndim - len(window.size)):
+        places = x.unfold(axis, dilation * (size - 1) + 1, stride)[..., ::dilation].unbind(-1)
+        x = functools.reduce(torch.maximum, places[1:], places[0] if size > 1 else places[0].clone())
+    return x.contiguous()
 
 
 def _gram_root(x: torch.Tensor) -> torch.Tensor:

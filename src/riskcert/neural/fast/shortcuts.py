@@ -23,6 +23,7 @@ from riskcert.neural.fast.sealed import Sealed
 
 Tensor = torch.Tensor
 
+_WIDEST_POOL = 5
 _TO_PYTHON = {Tensor.__bool__, Tensor.__int__, Tensor.__index__, Tensor.item, Tensor.tolist}
 
 
@@ -73,10 +74,8 @@ class Shortcuts(TorchFunctionMode):
             convolve = functools.partial(
                 _CONVOLUTIONS[axes], stride=stride, padding=padding, dilation=dilation
             )
-            outputs = self.levels.on_all_draws(
-                functools.partial(kernels.convolved, convolve, groups), input, weight
-            )
-            return outputs if bias is None else outputs.add_(bias.reshape(-1, *[1] * axes))
+            kernel = functools.partial(kernels.convolved, convolve, groups)
+            return self.levels.on_all_draws(kernel, input, weight, *([] if bias is None else [bias.view(-1)]))
         if not isinstance(weight, Sealed) or groups != 1:
             return None
         window = _window(weight.shape[2:], stride, padding, dilation)
@@ -122,11 +121,23 @@ class Shortcuts(TorchFunctionMode):
         shape = (-1, *[1] * (input.ndim - 2))
         return (input * gain.view(shape)) + (bias - mean * gain).view(shape)
 
-    def max_pool(self, input: Tensor, *args: Any, axes: int, **kwargs: Any) -> Tensor | None:
-        """On a CPU, pooling is many times quicker with the channels last."""
-        if input.ndim != axes + 2 or not input.is_cpu or not input.is_contiguous():
+    def max_pool(
+        self,
+        input: Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+        *,
+        axes: int,
+    ) -> Tensor | None:
+        if ceil_mode or return_indices or not (input.is_cpu and input.is_floating_point()):
             return None
-        return _POOLS[axes](input.movedim(1, -1).contiguous().movedim(-1, 1), *args, **kwargs).contiguous()
+        size = _per_axis(kernel_size, axes)
+        window = _window(size, stride or size, padding, dilation)
+        return kernels.pooled(window, input) if window and max(size) <= _WIDEST_POOL else None
 
     def _outputs(
         self, weight: Sealed, bias: Tensor | None, input: Tensor, as_tokens: Callable[[Tensor], Tensor]
@@ -160,11 +171,13 @@ def _samples_outputs(weight: Factor, tokens: int, bias: Tensor | None) -> bool:
     return price is not None and (tokens == 1 or sum(price) < prices.drawn_weights(weight))
 
 
-def _window(size: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Window | None:
-    def per_axis(value: Any) -> list[int]:
-        values = [value] if isinstance(value, int) else list(value)
-        return values * (len(size) // len(values))
+def _per_axis(value: Any, axes: int) -> list[int]:
+    values = [value] if isinstance(value, int) else list(value)
+    return values * (axes // len(values))
 
+
+def _window(size: Sequence[int], stride: Any, padding: Any, dilation: Any) -> Window | None:
+    per_axis = functools.partial(_per_axis, axes=len(size))
     if padding == "same":
         reaches = [step * (length - 1) for step, length in zip(per_axis(dilation), size, strict=True)]
         if any(reach % 2 for reach in reaches):
