@@ -24,7 +24,7 @@ from riskcert.bounds.rules.finite import FinitePosterior, VoteCommittee, VotePlu
 from riskcert.bounds.rules.fixed import Holdout, SingleDraw
 from riskcert.bounds.rules.posterior import Catoni, PacBayesKl
 from riskcert.bounds.rules.recursive import Recursive, Stage
-from riskcert.bounds.rules.sampling import Blocks, Pairs
+from riskcert.bounds.rules.sampling import Blocks, CentredBlocks, Pairs
 from riskcert.bounds.rules.vote import EnsembleTandem, VoteFirstOrder
 from riskcert.certificate.per_class import class_counts
 from riskcert.units import Units
@@ -92,6 +92,20 @@ def blocks(rng):
     step = Blocks(delta=DELTA, histogram=histogram, levels=size, size=size, draws=len(errors), stake=stake)
     as_rows = Pairs(delta=DELTA, errors=int(errors.sum()), draws=size * len(errors))
     return below(truth, bound(step), {"blocks counted as independent rows": bound(as_rows)})
+
+
+def centred_blocks(rng):
+    """The fixed model errs on 30% of the rows. A draw adds an error on 15%, and mends one on 5%."""
+    stake, values = 0.9, rng.choice([0, 1, 2], 600, p=[0.05, 0.8, 0.15])
+    values = values[: 1 + np.cumsum(np.log1p(stake * (0.55 - values / 2))).argmax()]
+    facts = {"delta": DELTA, "levels": 2, "size": 1, "draws": len(values), "stake": stake}
+    histogram = {value: int(count) for value, count in enumerate(np.bincount(values)) if count}
+    step = CentredBlocks(histogram=histogram, centre=0.3, **facts)
+    mutants = {
+        "the halving is not undone": 0.3 + bound(Blocks(histogram=histogram, **facts)) - 0.5,
+        "the centre is a lucky estimate": bound(replace(step, centre=luckiest(rng, 4, 20, 0.3) / 20)),
+    }
+    return below(0.4, bound(step), mutants)
 
 
 def holdout(rng):
@@ -312,6 +326,7 @@ _TRIALS = {
     "pairs": pairs,
     "pairs, a cost in [0, 1]": pairs_with_costs,
     "blocks, stopped at will": blocks,
+    "centred-blocks, stopped at will": centred_blocks,
     "holdout": holdout,
     "holdout, best of a grid": holdout_grid,
     "holdout, groups": holdout_groups,

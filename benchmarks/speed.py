@@ -27,13 +27,8 @@ from torch import nn
 import riskcert
 from riskcert.neural.devices import CPU
 from riskcert.neural.fast.kernels import ONEDNN_PRODUCTS
-from riskcert.neural.fast.padding import without_padding
-from riskcert.neural.fast.placed import Placed
-from riskcert.neural.fast.sampler import NetworkSampler
 from riskcert.neural.network import call
 from riskcert.neural.rows import Rows
-from riskcert.sampling.chunks import Chunk, run_chunk
-from riskcert.sampling.planner import plan_by_pilot
 
 DRAWS, SLACK, DELTA = 50_000, 0.002, 0.005
 TOKENS = 32
@@ -84,17 +79,12 @@ def against_forward(name: str, model: nn.Module, data: tuple, each: bool, most: 
     return at_most(f"{name}, {DRAWS:,} draws, a scale per {'weight' if each else 'layer'}", ours, plain, most)
 
 
-def against_baselines(
-    name: str, model: nn.Module, data: tuple, scale: float, least: int, whole: bool
-) -> Line:
+def against_baselines(name: str, model: nn.Module, data: tuple, scale: float, least: int) -> Line:
     posterior = riskcert.Gaussian(model, scale)
-    if whole:
-        started = time.perf_counter()
-        result = riskcert.gibbs_error(posterior, data, tolerance=SLACK, delta=DELTA, device=CPU)
-        ours, error = time.perf_counter() - started, result.mean
-        how = f"{result.draws:,} {result.step.rule}, slack {result.upper - error:.4f}"
-    else:
-        ours, error, how = scaled_up(posterior, data)
+    started = time.perf_counter()
+    result = riskcert.gibbs_error(posterior, data, tolerance=SLACK, delta=DELTA, device=CPU)
+    ours, error = time.perf_counter() - started, result.mean
+    how = f"{result.draws:,} {result.step.rule}, slack {result.upper - error:.4f}"
     method, theirs = min(
         baselines(model, Rows.of(data), scale, error, SLACK, DELTA).items(), key=lambda m: m[1]
     )
@@ -108,42 +98,25 @@ def against_baselines(
     )
 
 
-def scaled_up(posterior: riskcert.Gaussian, data: tuple) -> tuple[float, float, str]:
-    """Runs the checks and the whole pilot, then a few chunks of the plan. Gives the time for all of it."""
-    fixed = seconds(lambda: riskcert.gibbs_error(posterior, data, draws=1, device=CPU))
-    sampler = without_padding(NetworkSampler(Placed(posterior, CPU), Rows.of(data)))
-    started = time.perf_counter()
-    plan, work, _ = plan_by_pilot(sampler, SLACK, math.log(1 / DELTA), seed=0)
-    piloted = time.perf_counter()
-    numbers = np.linspace(0, plan.chunks - 1, 4).astype(int)
-    histograms = [run_chunk(sampler, Chunk(plan, 0, number, plan.chunk_draws)) for number in numbers]
-    sampled = len(numbers) * plan.chunk_draws
-    draws = plan.draws if plan.size is None else work / sampler.costs.of(1, plan.size, 1)
-    ours = fixed + piloted - started + (time.perf_counter() - piloted) * draws / sampled
-    errors = sum(loss * count for histogram in histograms for loss, count in histogram.items())
-    scheme = "pairs" if plan.size is None else f"blocks of {plan.size}"
-    return ours, errors / sampled / plan.levels(1), f"{draws:,.0f} {scheme}, scaled up from {sampled:,}"
-
-
-def mlp(folder: Path, whole: bool) -> Iterator[Line]:
+def mlp(folder: Path) -> Iterator[Line]:
     model, data = trained("mlp", folder, 30_000), mnist(folder)
     plain = min(forward_pass(model, Rows.of(data), DRAWS, 8192) for _ in range(3))
     yield against_forward("MLP", model, data, False, 1.6, plain)
     yield against_forward("MLP", model, data, True, 2.2, plain)
-    yield against_baselines("MLP", model, data, 0.01, 200, True)
+    yield against_baselines("MLP", model, data, 0.01, 200)
 
 
-def cnn(folder: Path, whole: bool) -> Iterator[Line]:
+def cnn(folder: Path) -> Iterator[Line]:
     model, data = trained("cnn", folder, 10_000), mnist(folder)
     yield against_forward("CNN", model, data, True, 2.2, forward_pass(model, Rows.of(data), DRAWS, 1024))
-    yield against_baselines("CNN", model, data, 0.005, 20, True)
+    yield against_baselines("CNN", model, data, 0.005, 20)
 
 
-def resnet(folder: Path, whole: bool) -> Iterator[Line]:
-    yield against_baselines("ResNet-18", trained("resnet18", folder, 8000), mnist(folder), 0.002, 20, whole)
+def resnet(folder: Path) -> Iterator[Line]:
+    yield against_baselines("ResNet-18", trained("resnet18", folder, 8000), mnist(folder), 0.002, 20)
 
 
-def minilm(folder: Path, whole: bool) -> Iterator[Line]:
+def minilm(folder: Path) -> Iterator[Line]:
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -160,10 +133,10 @@ def minilm(folder: Path, whole: bool) -> Iterator[Line]:
         optimiser.zero_grad()
         nn.functional.cross_entropy(call(model, {k: v[rows] for k, v in x.items()}), y[rows]).backward()
         optimiser.step()
-    yield against_baselines(f"MiniLM, all weights, {TOKENS} tokens", model.eval(), (x, y), 0.002, 20, whole)
+    yield against_baselines(f"MiniLM, all weights, {TOKENS} tokens", model.eval(), (x, y), 0.002, 20)
 
 
-def training(folder: Path, whole: bool) -> Iterator[Line]:
+def training(folder: Path) -> Iterator[Line]:
     data, prior = mnist(folder), riskcert.Gaussian(models.mlp(), 0.03)
     plain = seconds(lambda: train(models.mlp(), *data, batch=250))
     yield at_most(
@@ -171,7 +144,7 @@ def training(folder: Path, whole: bool) -> Iterator[Line]:
     )
 
 
-def startup(folder: Path, whole: bool) -> Iterator[Line]:
+def startup(folder: Path) -> Iterator[Line]:
     prior, data = riskcert.Gaussian(nn.Linear(4, 2), 0.1), (torch.randn(100, 4), torch.randint(2, (100,)))
     with tempfile.TemporaryDirectory() as scratch:
         certificate = f"{scratch}/certificate.json"
@@ -198,7 +171,7 @@ def measured_alone(rows: int, draws: int) -> tuple[float, float]:
     return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10 - problem[1][0].nbytes / 2**20
 
 
-def scaling(folder: Path, whole: bool) -> Iterator[Line]:
+def scaling(folder: Path) -> Iterator[Line]:
     # Forked from a small server, since a spawned process starts from its parent's peak.
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), max_tasks_per_child=1) as pool:
         base, *larger = pool.map(measured_alone, [20_000, 200_000, 20_000], [50_000, 50_000, 500_000])
@@ -214,7 +187,7 @@ def scaling(folder: Path, whole: bool) -> Iterator[Line]:
         )
 
 
-PARTS: dict[str, Callable[[Path, bool], Iterator[Line]]] = {
+PARTS: dict[str, Callable[[Path], Iterator[Line]]] = {
     part.__name__: part for part in (mlp, cnn, resnet, minilm, training, startup, scaling)
 }
 
@@ -223,7 +196,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--whole", action="store_true", help="run ResNet-18 and MiniLM to the end")
     arguments = parser.parse_args()
     print(f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}, on the CPU.")
     print("The baselines for a slack are timed on a sample of their work, and scaled up.")
@@ -232,7 +204,7 @@ def main() -> None:
     print("\n| Work | Measured | Target | Met | Ours, the baseline |\n| --- | --- | --- | --- | --- |")
     for name in arguments.only:
         torch.manual_seed(0)
-        for work, figure, target, met, detail in PARTS[name](arguments.data, arguments.whole):
+        for work, figure, target, met, detail in PARTS[name](arguments.data):
             print(f"| {work} | {figure} | {target} | {'yes' if met else 'NO'} | {detail} |", flush=True)
 
 

@@ -31,6 +31,9 @@ class Coins:
         errs = (rng.random(blocks.shape) < self.rates[blocks]) | (rng.random((len(blocks), 1)) < self.broken)
         return errs * self.levels
 
+    def centre_losses(self, rows):
+        return (self.rates[rows] > 0.5) * self.levels
+
 
 def run(sampler, seed=0, *, delta=Fraction(1, 100), client=None, checkpoint=None, **asked):
     return sample(

@@ -14,7 +14,7 @@ from riskcert.bounds.rules.ensemble import EnsembleCatoni, EnsembleDirect, Ensem
 from riskcert.bounds.rules.fixed import Holdout, SingleDraw
 from riskcert.bounds.rules.posterior import Catoni, PacBayesKl
 from riskcert.bounds.rules.recursive import Recursive, Stage
-from riskcert.bounds.rules.sampling import Blocks, Pairs
+from riskcert.bounds.rules.sampling import Blocks, CentredBlocks, Pairs
 from riskcert.bounds.rules.vote import EnsembleTandem, VoteFirstOrder
 from riskcert.bounds.step import Proved
 
@@ -25,6 +25,9 @@ MEMBERS = {"delta": DELTA, "members": 5, "mean_log_ratio": 7.0, "m": M}
 
 PAIRS = Pairs(delta=DELTA, errors=30, draws=1000)
 BLOCKS = Blocks(delta=DELTA, histogram={0: 60, 1: 25, 4: 5}, levels=4, size=4, draws=90, stake=0.75)
+CENTRED = CentredBlocks(
+    delta=DELTA, histogram={0: 4, 1: 80, 2: 6}, levels=2, size=1, draws=90, stake=0.75, centre=0.2
+)
 PAC_BAYES = PacBayesKl(delta=DELTA, kl=9.0, m=M)
 CATONI = Catoni(delta=DELTA, kl=9.0, m=M, beta=0.8)
 TRANSFER = EnsembleTransfer(delta=DELTA, members=32)
@@ -63,6 +66,14 @@ def test_pairs_then_either_pac_bayes_rule():
 def test_blocks():
     values = [0] * 60 + [0.25] * 25 + [1] * 5
     assert_just_above(BLOCKS.apply(None).empirical, oracle.betting_upper(values, 0.75, D))
+
+
+def test_centred_blocks():
+    halved = oracle.betting_upper([mp.zero] * 4 + [mp.mpf(0.5)] * 80 + [mp.one] * 6, 0.75, D)
+    proved = CENTRED.apply(None)
+    assert_just_above(proved.empirical, mp.mpf(0.2) + 2 * halved - 1)
+    assert proved.observed == pytest.approx(0.2 + 2 / 90)
+    assert replace(CENTRED, centre=0.99).apply(None).empirical == 1
 
 
 @pytest.mark.parametrize("histogram", [{0: 2}, {4: 90}])
@@ -141,6 +152,7 @@ def test_recursive():
 CHAINS = [
     [PAIRS, PAC_BAYES, TRANSFER],
     [BLOCKS, CATONI],
+    [CENTRED, CATONI],
     [DIRECT],
     [ENSEMBLE_CATONI],
     [TANDEM],
@@ -186,6 +198,7 @@ def test_a_fact_out_of_range_is_an_error_not_a_bound(chain):
         [PAIRS, replace(PAC_BAYES, kl=-1.0)],
         [replace(BLOCKS, draws=91), CATONI],
         [replace(BLOCKS, stake=1.5), CATONI],
+        [replace(CENTRED, centre=-0.1), CATONI],
         [replace(HOLDOUT, choices={"scale": 0})],
         [replace(RECURSIVE, stages=STAGES[1:])],
         [replace(RECURSIVE, stages=[STAGES[0], STAGES[2], STAGES[1]])],

@@ -49,8 +49,11 @@ def run_chunk(sampler: Sampler, chunk: Chunk) -> Histogram:
         points = chunk.number * units.count + rng.integers(units.count, size=chunk.draws)
         losses = losses_of_pairs(sampler, units.pick_within(rng, points // plan.chunks), rng)
     else:
-        blocks = units.pick(rng, chunk.draws * plan.size).reshape(chunk.draws, plan.size)
-        sums = sampler.block_losses(blocks, rng).sum(axis=1)
+        rows = units.pick(rng, chunk.draws * plan.size)
+        if plan.size == 1:
+            sums = losses_of_pairs(sampler, rows, rng)
+        else:
+            sums = sampler.block_losses(rows.reshape(chunk.draws, plan.size), rng).sum(axis=1)
         losses = -(-sums * plan.levels(sampler.levels) // (plan.size * sampler.levels))
     counts = np.bincount(losses)
     return {int(loss): int(counts[loss]) for loss in np.flatnonzero(counts)}

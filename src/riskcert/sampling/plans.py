@@ -3,14 +3,16 @@
 import math
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import msgspec
 
 from riskcert.arguments import positive, whole
-from riskcert.bounds.rules.sampling import Blocks, Pairs
+from riskcert.bounds.rules.sampling import Blocks, CentredBlocks, Pairs
 from riskcert.errors import RiskcertError
 from riskcert.losses import LEVELS
+from riskcert.sampling.centring import Centred
 from riskcert.sampling.sampler import Sampler
 
 MOST_DRAWS = 10**10
@@ -31,6 +33,7 @@ class Plan(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     stake: float = 1.0
     enough: float | None = None
     """`blocks` stop after the first chunk that brings the slack down to this, by Ville's inequality."""
+    centred: bool = False
 
     @property
     def chunks(self) -> int:
@@ -68,12 +71,13 @@ class Request(msgspec.Struct, frozen=True):
     def confidence_cost(self) -> float:
         return Pairs(delta=self.delta, choices=self.choices, errors=0, draws=1).confidence_cost
 
-    def step(self, plan: Plan, histogram: Mapping[int, int], loss_levels: int) -> Pairs | Blocks:
-        draws, levels = sum(histogram.values()), plan.levels(loss_levels)
+    def step(self, plan: Plan, histogram: Mapping[int, int], sampler: Sampler) -> Pairs | Blocks:
+        draws, levels = sum(histogram.values()), plan.levels(sampler.levels)
         if plan.size is None:
             errors = sum(loss * count for loss, count in histogram.items())
             return Pairs(delta=self.delta, choices=self.choices, errors=errors, draws=draws, levels=levels)
-        return Blocks(
+        rule = partial(CentredBlocks, centre=sampler.centre) if isinstance(sampler, Centred) else Blocks
+        return rule(
             delta=self.delta,
             choices=self.choices,
             histogram=dict(sorted(histogram.items())),
@@ -84,15 +88,12 @@ class Request(msgspec.Struct, frozen=True):
         )
 
 
-def chunked(
-    sampler: Sampler, draws: int, size: int | None = None, stake: float = 1.0, enough: float | None = None
-) -> Plan:
+def chunked(sampler: Sampler, draws: int, size: int | None = None, **betting: Any) -> Plan:
     """The chunks of `blocks` don't depend on `draws`, so a run that stopped early can be replayed."""
-    each = sampler.costs.of(draws, size, sampler.units.rows) / draws
-    if size is None:
-        return Plan(draws, min(math.ceil(CHUNK_SECONDS / each), MOST_CHUNK_DRAWS))
-    each = sampler.costs.of(1, size, sampler.units.rows)
-    return Plan(draws, min(math.ceil(CHUNK_SECONDS / each), _MOST_CHUNK_BLOCKS), size, stake, enough)
+    priced = draws if size is None else 1
+    each = sampler.costs.of(priced, size, sampler.units.rows) / priced
+    most = MOST_CHUNK_DRAWS if size in (None, 1) else _MOST_CHUNK_BLOCKS
+    return Plan(draws, min(math.ceil(CHUNK_SECONDS / each), most), size, **betting)
 
 
 def require_feasible(draws: float, seconds: float) -> None:

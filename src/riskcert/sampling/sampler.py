@@ -19,8 +19,8 @@ class Costs(NamedTuple):
     block_row: float
 
     def of(self, draws: float, size: int | None, rows: int) -> float:
-        """The work of `blocks` of a size, or of `pairs` if there is none."""
-        if size is None:
+        """The work of `blocks` of a size, or of `pairs` if there is none. A block of one row is a pair."""
+        if size in (None, 1):
             return draws * self.pair - self.row * rows * math.expm1(-draws / rows)
         return draws * (self.hypothesis + size * self.block_row)
 
@@ -39,3 +39,6 @@ class Sampler(Protocol):
 
     def block_losses(self, blocks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Each line of `blocks` lists the rows of one fresh hypothesis. The losses have the same shape."""
+
+    def centre_losses(self, rows: np.ndarray) -> np.ndarray:
+        """The loss of one fixed, typical hypothesis on each row."""

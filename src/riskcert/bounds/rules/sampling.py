@@ -1,11 +1,13 @@
 """Step 1: bound the empirical Gibbs error by sampling. These rules assume nothing about the data."""
 
+from fractions import Fraction
 from typing import Literal
 
 import numpy as np
 
-from riskcert.arguments import positive, whole
+from riskcert.arguments import positive, real, whole
 from riskcert.bounds.betting import betting_upper
+from riskcert.bounds.rounding import ratio_up
 from riskcert.bounds.step import Proved, Step, mean_loss, tail_upper
 from riskcert.errors import RiskcertError
 from riskcert.losses import LEVELS
@@ -53,3 +55,21 @@ class Blocks(Step, frozen=True, kw_only=True, tag="blocks"):
         upper = betting_upper(np.array(values) / levels, np.array(counts, float), stake, self.confidence_cost)
         errors = sum(value * count for value, count in self.histogram.items())
         return Proved("posterior", mean_loss(errors, self.draws, levels), upper, None)
+
+
+class CentredBlocks(Blocks, frozen=True, kw_only=True, tag="centred-blocks"):
+    """`blocks` of `(1 + loss − a fixed model's loss) / 2`. That model's mean loss is at most `centre`.
+
+    The values have a mean of at least `(1 + ê_Q − centre) / 2`, and vary only where the two disagree.
+    """
+
+    centre: float
+
+    def apply(self, before: Proved | None) -> Proved:
+        halved, centre = super().apply(before), Fraction(real("centre", self.centre, 0, 1))
+
+        def restored(value: float) -> float:
+            exact = centre + 2 * Fraction(value) - 1
+            return min(max(ratio_up(exact.numerator, exact.denominator), 0.0), 1.0)
+
+        return halved._replace(observed=restored(halved.observed), empirical=restored(halved.empirical))

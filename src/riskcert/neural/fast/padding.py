@@ -35,7 +35,8 @@ class _ByLength:
 
     def __init__(self, whole: NetworkSampler, lengths: np.ndarray, parts: dict[int, np.ndarray]) -> None:
         self.units, self.levels, self.least_draws = whole.units, whole.levels, whole.least_draws
-        self.block_losses, self._lengths = whole.block_losses, lengths
+        self.block_losses, self.centre_losses = whole.block_losses, whole.centre_losses
+        self._lengths = lengths
         self._parts = {
             length: (index, NetworkSampler(whole.placed, _Cut(whole.rows, index, length)))
             for length, index in parts.items()

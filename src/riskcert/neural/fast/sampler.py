@@ -59,6 +59,13 @@ class NetworkSampler:
             pieces = [blocks[start : start + step] for start in range(0, len(blocks), step)]
             return np.concatenate([self._losses(self._reference(piece, noise), piece) for piece in pieces])
 
+    def centre_losses(self, rows: np.ndarray) -> np.ndarray:
+        means = {name: factor.mean for name, factor in self.placed.factors.items()}
+        pieces = np.array_split(rows, -(-len(rows) // self.workload.rows_at_once))
+        with self.placed.running():
+            scores = torch.cat([self.placed.network.run(means, self._read(piece)) for piece in pieces])
+        return self._losses(scores[:, None], rows[:, None])[:, 0]
+
     def scores(self, rows: np.ndarray, repeats: int, noise: Normals) -> torch.Tensor:
         """`(rows, repeats, classes)`, each under a hypothesis of its own."""
         if self.drawn is not None:
