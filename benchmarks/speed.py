@@ -21,11 +21,10 @@ import models
 import numpy as np
 import pandas as pd
 import torch
-from speed_baselines import baselines, forward_pass, seconds
+from speed_baselines import baselines, device_of, forward_pass, sample_for, seconds
 from torch import nn
 
 import riskcert
-from riskcert.neural.devices import CPU
 from riskcert.neural.fast.kernels import ONEDNN_PRODUCTS
 from riskcert.neural.network import call
 from riskcert.neural.rows import Rows
@@ -57,6 +56,7 @@ def mnist(folder: Path) -> tuple[torch.Tensor, torch.Tensor]:
 def train(model: nn.Module, x: torch.Tensor, y: torch.Tensor, batch: int = 64) -> nn.Module:
     """One epoch. The draws that a slack needs depend on the error, so the models have to work."""
     optimiser = torch.optim.Adam(model.train().parameters())
+    x, y = x.to(device_of(model)), y.to(device_of(model))
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 2e-3, math.ceil(len(x) / batch))
     for rows in torch.randperm(len(x)).split(batch):
         optimiser.zero_grad()
@@ -66,15 +66,16 @@ def train(model: nn.Module, x: torch.Tensor, y: torch.Tensor, batch: int = 64) -
     return model.eval()
 
 
-def trained(name: str, folder: Path, rows: int) -> nn.Module:
-    return train(getattr(models, name)(), *(values[:rows] for values in mnist(folder)))
+def trained(name: str, folder: Path, rows: int, device: torch.device) -> nn.Module:
+    return train(getattr(models, name)().to(device), *(values[:rows] for values in mnist(folder)))
 
 
 def against_forward(name: str, model: nn.Module, data: tuple, each: bool, most: float, plain: float) -> Line:
     scales = {key: 0.005 + 0.005 * torch.rand_like(value) for key, value in model.named_parameters()}
     posterior = riskcert.Gaussian(model, scales if each else 0.01)
     ours = seconds(
-        lambda: riskcert.gibbs_error(posterior, data, draws=DRAWS, device=CPU), 3 if plain < 5 else 1
+        lambda: riskcert.gibbs_error(posterior, data, draws=DRAWS, device=device_of(model)),
+        3 if plain < 5 else 1,
     )
     return at_most(f"{name}, {DRAWS:,} draws, a scale per {'weight' if each else 'layer'}", ours, plain, most)
 
@@ -82,7 +83,7 @@ def against_forward(name: str, model: nn.Module, data: tuple, each: bool, most: 
 def against_baselines(name: str, model: nn.Module, data: tuple, scale: float, least: int) -> Line:
     posterior = riskcert.Gaussian(model, scale)
     started = time.perf_counter()
-    result = riskcert.gibbs_error(posterior, data, tolerance=SLACK, delta=DELTA, device=CPU)
+    result = riskcert.gibbs_error(posterior, data, tolerance=SLACK, delta=DELTA, device=device_of(model))
     ours, error = time.perf_counter() - started, result.mean
     how = f"{result.draws:,} {result.step.rule}, slack {result.upper - error:.4f}"
     method, theirs = min(
@@ -98,25 +99,26 @@ def against_baselines(name: str, model: nn.Module, data: tuple, scale: float, le
     )
 
 
-def mlp(folder: Path) -> Iterator[Line]:
-    model, data = trained("mlp", folder, 30_000), mnist(folder)
-    plain = min(forward_pass(model, Rows.of(data), DRAWS, 8192) for _ in range(3))
+def mlp(folder: Path, device: torch.device) -> Iterator[Line]:
+    model, data = trained("mlp", folder, 30_000, device), mnist(folder)
+    plain = min(forward_pass(model, Rows.of(data), DRAWS, sample_for(model, 8192)) for _ in range(3))
     yield against_forward("MLP", model, data, False, 1.6, plain)
     yield against_forward("MLP", model, data, True, 2.2, plain)
     yield against_baselines("MLP", model, data, 0.01, 200)
 
 
-def cnn(folder: Path) -> Iterator[Line]:
-    model, data = trained("cnn", folder, 10_000), mnist(folder)
-    yield against_forward("CNN", model, data, True, 2.2, forward_pass(model, Rows.of(data), DRAWS, 1024))
+def cnn(folder: Path, device: torch.device) -> Iterator[Line]:
+    model, data = trained("cnn", folder, 10_000, device), mnist(folder)
+    plain = forward_pass(model, Rows.of(data), DRAWS, sample_for(model, 1024))
+    yield against_forward("CNN", model, data, True, 2.2, plain)
     yield against_baselines("CNN", model, data, 0.005, 20)
 
 
-def resnet(folder: Path) -> Iterator[Line]:
-    yield against_baselines("ResNet-18", trained("resnet18", folder, 8000), mnist(folder), 0.002, 20)
+def resnet(folder: Path, device: torch.device) -> Iterator[Line]:
+    yield against_baselines("ResNet-18", trained("resnet18", folder, 8000, device), mnist(folder), 0.002, 20)
 
 
-def minilm(folder: Path) -> Iterator[Line]:
+def minilm(folder: Path, device: torch.device) -> Iterator[Line]:
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -133,18 +135,20 @@ def minilm(folder: Path) -> Iterator[Line]:
         optimiser.zero_grad()
         nn.functional.cross_entropy(call(model, {k: v[rows] for k, v in x.items()}), y[rows]).backward()
         optimiser.step()
-    yield against_baselines(f"MiniLM, all weights, {TOKENS} tokens", model.eval(), (x, y), 0.002, 20)
-
-
-def training(folder: Path) -> Iterator[Line]:
-    data, prior = mnist(folder), riskcert.Gaussian(models.mlp(), 0.03)
-    plain = seconds(lambda: train(models.mlp(), *data, batch=250))
-    yield at_most(
-        "MLP, fit(epochs=1)", seconds(lambda: riskcert.fit(prior, data, epochs=1, device=CPU)), plain, 3
+    yield against_baselines(
+        f"MiniLM, all weights, {TOKENS} tokens", model.eval().to(device), (x, y), 0.002, 20
     )
 
 
-def startup(folder: Path) -> Iterator[Line]:
+def training(folder: Path, device: torch.device) -> Iterator[Line]:
+    data, prior = mnist(folder), riskcert.Gaussian(models.mlp(), 0.03)
+    plain = seconds(lambda: train(models.mlp().to(device), *data, batch=250))
+    yield at_most(
+        "MLP, fit(epochs=1)", seconds(lambda: riskcert.fit(prior, data, epochs=1, device=device)), plain, 3
+    )
+
+
+def startup(folder: Path, device: torch.device) -> Iterator[Line]:
     prior, data = riskcert.Gaussian(nn.Linear(4, 2), 0.1), (torch.randn(100, 4), torch.randint(2, (100,)))
     with tempfile.TemporaryDirectory() as scratch:
         certificate = f"{scratch}/certificate.json"
@@ -163,18 +167,20 @@ def startup(folder: Path) -> Iterator[Line]:
             yield Line(work, f"{taken:.2f} s", "< 1 s", taken < 1)
 
 
-def measured_alone(rows: int, draws: int) -> tuple[float, float]:
+def measured_alone(device: torch.device, rows: int, draws: int) -> tuple[float, float]:
     """Seconds, and the peak memory in MiB, beside the data, of a fresh process."""
     problem = riskcert.Gaussian(models.mlp(), 0.01), (torch.rand(rows, 1, 28, 28), torch.randint(10, (rows,)))
-    run = functools.partial(riskcert.gibbs_error, *problem, draws=draws, device=CPU)
+    run = functools.partial(riskcert.gibbs_error, *problem, draws=draws, device=device)
     taken = seconds(run)
     return taken, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10 - problem[1][0].nbytes / 2**20
 
 
-def scaling(folder: Path) -> Iterator[Line]:
+def scaling(folder: Path, device: torch.device) -> Iterator[Line]:
     # Forked from a small server, since a spawned process starts from its parent's peak.
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), max_tasks_per_child=1) as pool:
-        base, *larger = pool.map(measured_alone, [20_000, 200_000, 20_000], [50_000, 50_000, 500_000])
+        base, *larger = pool.map(
+            functools.partial(measured_alone, device), [20_000, 200_000, 20_000], [50_000, 50_000, 500_000]
+        )
     for what, (taken, memory) in zip(["rows", "draws"], larger, strict=True):
         yield at_most(f"MLP, 10× the {what}: time", taken, base[0], 11)
         detail = f"{memory:.0f} MiB, {base[1]:.0f} MiB"
@@ -187,7 +193,7 @@ def scaling(folder: Path) -> Iterator[Line]:
         )
 
 
-PARTS: dict[str, Callable[[Path], Iterator[Line]]] = {
+PARTS: dict[str, Callable[[Path, torch.device], Iterator[Line]]] = {
     part.__name__: part for part in (mlp, cnn, resnet, minilm, training, startup, scaling)
 }
 
@@ -196,15 +202,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--device", type=torch.device, default="cpu")
     arguments = parser.parse_args()
-    print(f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}, on the CPU.")
+    device = arguments.device
+    where = torch.cuda.get_device_name(device) if device.type == "cuda" else device
+    print(f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}, on: {where}.")
     print("The baselines for a slack are timed on a sample of their work, and scaled up.")
-    if ONEDNN_PRODUCTS:
+    if ONEDNN_PRODUCTS and device.type == "cpu":
         print("Sampling multiplies with oneDNN here. The plain forward pass uses PyTorch's default, MKL.")
     print("\n| Work | Measured | Target | Met | Ours, the baseline |\n| --- | --- | --- | --- | --- |")
     for name in arguments.only:
         torch.manual_seed(0)
-        for work, figure, target, met, detail in PARTS[name](arguments.data):
+        for work, figure, target, met, detail in PARTS[name](arguments.data, device):
             print(f"| {work} | {figure} | {target} | {'yes' if met else 'NO'} | {detail} |", flush=True)
 
 

@@ -20,19 +20,31 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     for _ in range(repeats):
         started = time.perf_counter()
         work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         times.append(time.perf_counter() - started)
     return min(times)
+
+
+def device_of(model: nn.Module) -> torch.device:
+    return next(model.parameters()).device
+
+
+def sample_for(model: nn.Module, on_cpu: int) -> int:
+    """A GPU needs many rows to reach its full speed."""
+    return on_cpu if device_of(model).type == "cpu" else 32_768
 
 
 @torch.no_grad()
 def forward_pass(model: nn.Module, rows: Rows, count: int, sample: int) -> float:
     """A plain pass over `count` rows, at the batch size that is quickest on a sample of them."""
+    device = device_of(model)
 
     def timed(size: int, count: int) -> float:
-        batches = [batch for _, batch in rows.subset(np.arange(count)).batches(size)]
+        batches = [batch for _, batch in rows.subset(np.arange(count)).batches(size, device)]
         return seconds(lambda: [call(model, batch).argmax(1) for batch in batches])
 
-    sizes = [size for size in (16, 64, 256, 1024, 4096) if size <= sample]
+    sizes = [size for size in (16, 64, 256, 1024, 4096, 16384) if size <= sample]
     best = min(sizes, key=lambda size: timed(size, sample))
     return timed(best, count)
 
@@ -42,7 +54,7 @@ def baselines(
     model: nn.Module, rows: Rows, scale: float, error: float, slack: float, delta: float
 ) -> dict[str, float]:
     """The seconds that each method needs for a slack."""
-    drawn = copy.deepcopy(model)
+    drawn, device = copy.deepcopy(model), device_of(model)
     pairs = list(zip(drawn.parameters(), model.parameters(), strict=True))
 
     def redraw() -> None:
@@ -52,11 +64,12 @@ def baselines(
     def redraw_for_rows(count: int) -> None:
         for row in range(count):
             redraw()
-            call(drawn, rows.batch([row])).argmax(1)
+            call(drawn, rows.batch([row], device)).argmax(1)
 
     draws = math.log(1 / delta) / bernoulli_kl(error, error + slack)
     sample = math.ceil(1 / seconds(lambda: redraw_for_rows(1), 2))
-    every_row = seconds(redraw) + forward_pass(drawn, rows, 256, 256) / 256 * len(rows)
+    some = min(sample_for(model, 256), len(rows))
+    every_row = seconds(redraw) + forward_pass(drawn, rows, some, some) / some * len(rows)
     return {
         "each draw on every row": draws * every_row,
         "all weights redrawn for each row": draws * seconds(lambda: redraw_for_rows(sample), 2) / sample,
