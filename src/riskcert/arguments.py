@@ -40,7 +40,7 @@ def exact_share(name: str, value: Probability) -> Fraction:
     """Read a probability as the decimal that was typed, so that 0.05 is exactly 1/20."""
     try:
         share = Fraction(str(value)) if "/" in str(value) else Fraction(repr(float(value)))
-    except (TypeError, ValueError, ArithmeticError):
+    except TypeError, ValueError, ArithmeticError:
         share = Fraction(0)
     if not SMALLEST_SHARE <= share < 1:
         raise RiskcertError(f"{name} must be above 0 (at least 1e-30) and below 1, not {value!r}.")

@@ -41,7 +41,7 @@ def certify_holdout(
     groups: Any = None,
     per_class: bool = False,
     classes: Sequence[Any] | None = None,
-) -> "HoldoutResult":
+) -> HoldoutResult:
     """Bound a fixed model's true loss from rows that it never saw.
 
     `model` is an estimator, a `torch.nn.Module` or a function, and `data` is `(x, y)`. Or `model` is the
@@ -58,7 +58,7 @@ def certify_holdout(
 
 def certify_file(
     path: Path, columns: Columns, *, delta: Probability, loss: Loss | LabelledCosts, per_class: bool
-) -> "HoldoutResult":
+) -> HoldoutResult:
     """The same from a table that holds the predictions."""
     share = exact_share("delta", delta)
     if isinstance(loss, Loss) and loss.needs_scores and columns.scores is None:

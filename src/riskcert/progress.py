@@ -4,6 +4,9 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+lazy from rich.console import Console
+lazy from rich.progress import Progress
+
 
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[float], None]]:
@@ -11,8 +14,6 @@ def progress(description: str) -> Iterator[Callable[[float], None]]:
     if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
         yield lambda fraction: None
         return
-    from rich.console import Console
-    from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
         task = bars.add_task(description, total=1.0)

@@ -16,6 +16,7 @@ from riskcert.certificate.summary import bullets, guarantee
 from riskcert.errors import RiskcertError, VerificationError
 from riskcert.losses import LossLike
 from riskcert.outputs import PathLike
+lazy from riskcert.neural.rows import certified_rows
 
 # Imported on demand: most need PyTorch or scikit-learn.
 _KINDS = {
@@ -104,8 +105,6 @@ def _open(folder: Path, certificate: Certificate, supplied: Supplied) -> Saved:
 
 
 def _check_lone_digest(certificate: Certificate, data: Any) -> None:
-    from riskcert.neural.rows import certified_rows
-
     if isinstance(data, str | os.PathLike) or "posterior" not in certificate.weights:
         raise RiskcertError(
             "Only the predictor knows how to read this data. Pass its folder, not the lone file."

@@ -4,6 +4,7 @@ import hashlib
 from typing import Any
 
 import numpy as np
+lazy import pandas as pd
 
 from riskcert.errors import RiskcertError
 from riskcert.losses import LEVELS
@@ -25,7 +26,7 @@ class Units:
     def grouped(self) -> bool:
         return self.codes is not None
 
-    def subset(self, rows: np.ndarray) -> "Units":
+    def subset(self, rows: np.ndarray) -> Units:
         return Units(len(rows), None if self.codes is None else self.codes[rows])
 
     def split(self, seed: int, prior_units: int) -> tuple[np.ndarray, np.ndarray]:
@@ -61,8 +62,6 @@ class Units:
 
 def _group_codes(groups: Any, rows: int) -> np.ndarray:
     """Number the groups by first appearance, so that their names and types don't matter."""
-    import pandas as pd
-
     # NumPy would turn a NaN in a list of strings into the name "nan".
     names = np.asarray(groups, dtype=object if isinstance(groups, list | tuple) else None)
     if names.shape != (rows,):

@@ -36,7 +36,7 @@ def test_loaded_members_are_bit_equal_and_everything_verifies(trained, original)
     ensemble, folder = original
     loaded = riskcert.load(folder)
     for ours, theirs in zip(ensemble.members, loaded.members, strict=True):
-        assert all(map(torch.equal, ours.state_dict().values(), theirs.state_dict().values()))
+        assert all(map(torch.equal, ours.state_dict().values(), theirs.state_dict().values(), strict=True))
     assert loaded.certificate == ensemble.certificate
     assert "no data was given" in str(riskcert.verify(folder))
     report = riskcert.verify(folder, trained[2])

@@ -177,6 +177,21 @@ def test_forests_without_valid_out_of_bag_rows_are_refused(forest, message):
         riskcert.certify_forest(forest.fit(x, y), (x, y))
 
 
+@pytest.mark.parametrize(
+    "forest",
+    [
+        RandomForestClassifier(3, categorical_features=[0]),
+        ExtraTreesClassifier(3, bootstrap=True, categorical_features=[0]),
+        BaggingClassifier(DecisionTreeClassifier(categorical_features=[0]), 3),
+    ],
+)
+def test_splits_by_category_are_refused(forest):
+    x = np.random.default_rng(0).integers(6, size=(200, 2))
+    y = x[:, 0] % 2
+    with pytest.raises(RiskcertError, match="categorical_features"):
+        riskcert.certify_forest(forest.fit(x, y), (x, y))
+
+
 def test_weights_unfitted_forests_and_empty_sets_are_refused(table):
     x, y = table
     for forest in (RandomForestClassifier(3), BaggingClassifier(n_estimators=3)):

@@ -1,7 +1,6 @@
 """The fast path's scores have the law of a loop that draws every weight, on models built to tell."""
 
 import copy
-import warnings
 
 import numpy as np
 import pytest
@@ -185,10 +184,9 @@ def inner_vmap():
     return Model(lambda m, x: torch.vmap(m.a, 1)(x).sum(0)[:, :2], a=dense())
 
 
-with warnings.catch_warnings(action="ignore"):
-    SCRIPTED = torch.jit.trace(
-        lambda x, weight: x @ weight.t(), (torch.ones(1, WIDE), torch.ones(WIDE, WIDE))
-    )
+def as_an_extension(x, weight):
+    with torch._C.DisableTorchFunction():
+        return x @ weight.t()
 
 
 def bert():
@@ -236,8 +234,8 @@ CASES = {
         vectors,
         REFERENCE,
     ),
-    "TorchScript reads the weight": (
-        lambda: one(Model(lambda m, x: (m.a(x) + SCRIPTED(x, m.a.weight))[:, :2], a=dense())),
+    "compiled code reads the weight": (
+        lambda: one(Model(lambda m, x: (m.a(x) + as_an_extension(x, m.a.weight))[:, :2], a=dense())),
         vectors,
         lambda drawn: drawn in (REFERENCE, ALL),
     ),

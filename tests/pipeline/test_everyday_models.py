@@ -111,7 +111,9 @@ def test_own_and_parametrised_weights_are_forgotten(build):
     for parameter in b.parameters():
         parameter.data += 1
     keep = ["positions"] * (build is Attentive)
-    assert all(map(torch.equal, *(reinitialised(m, 7, keep).state_dict().values() for m in (a, b))))
+    assert all(
+        map(torch.equal, *(reinitialised(m, 7, keep).state_dict().values() for m in (a, b)), strict=True)
+    )
 
 
 def test_keeping_a_layer_that_riskcert_trained_on_these_rows_is_refused():

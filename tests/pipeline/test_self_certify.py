@@ -47,7 +47,7 @@ def test_a_data_free_prior_depends_on_the_rows_only_through_its_charged_choices(
         riskcert.self_certify(nn.Linear(6, 3), (x * gain, y), prior_share=0, **QUICK).prior
         for gain, (x, y) in [(1, blobs(seed=1)), (50, blobs(seed=2))]
     )
-    assert all(map(torch.equal, a.means.values(), b.means.values()))
+    assert all(map(torch.equal, a.means.values(), b.means.values(), strict=True))
     for factor in [*a.factors.values(), *b.factors.values()]:
         assert 2 * np.log2(float(factor.scale)) == pytest.approx(
             round(2 * np.log2(float(factor.scale))), abs=1e-12
@@ -82,7 +82,9 @@ def test_reinitialisation_forgets_every_value():
 
     a, b = seeded(build, 1), seeded(build, 2)
     b[2].running_mean += 1
-    assert all(map(torch.equal, *(reinitialised(model, 7).state_dict().values() for model in (a, b))))
+    assert all(
+        map(torch.equal, *(reinitialised(model, 7).state_dict().values() for model in (a, b)), strict=True)
+    )
 
 
 def test_what_cannot_be_reinitialised_is_refused_by_name():

@@ -126,7 +126,7 @@ def test_a_kernel_in_patches(monkeypatch):
         SVC(decision_function_shape="ovo"),
         OutputCodeClassifier(LinearSVC(), code_size=4),
         GridSearchCV(
-            make_pipeline(StandardScaler(), LogisticRegression()), {"logisticregression__C": [1, 9]}
+            make_pipeline(StandardScaler(), LogisticRegression()), {"logisticregression__alpha": [1, 0.1]}
         ),
     ],
 )

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 import safetensors.numpy
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
@@ -94,6 +94,7 @@ ENCODER = make_column_transformer(
     [
         HistGradientBoostingClassifier(max_iter=3),
         make_pipeline(ENCODER, RandomForestClassifier(3)),
+        ExtraTreesClassifier(3, categorical_features=["town"]),
         make_pipeline(ENCODER, GridSearchCV(SVC(), {"C": [1, 2]}, cv=2)),
         make_pipeline(make_column_transformer((TfidfVectorizer(), "town"), sparse_threshold=1), SVC()),
     ],

@@ -8,7 +8,7 @@ import stat
 from collections import Counter
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -21,8 +21,6 @@ CERTIFICATE = "certificate.json"
 MOST_JSON_BYTES = 32 * 2**20
 MOST_VALUES = 2_000_000
 FRACTION_PATTERN = r"[0-9]{1,200}(/[1-9][0-9]{0,199})?"
-
-T = TypeVar("T")
 
 
 def read_certificate(path: PathLike) -> Certificate:
@@ -63,7 +61,7 @@ def read_plain_file(path: Path, most_bytes: int) -> bytes:
         raise VerificationError(f"Can't read {path}: {error.strerror}.") from error
 
 
-def parse(content: bytes, kind: type[T], name: str) -> T:
+def parse[T](content: bytes, kind: type[T], name: str) -> T:
     try:
         return msgspec.json.decode(content, type=kind, dec_hook=_fraction)
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:

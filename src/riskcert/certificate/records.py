@@ -9,6 +9,8 @@ from riskcert.bounds.step import Step
 from riskcert.errors import RiskcertError
 from riskcert.losses import Loss, named_loss
 from riskcert.outputs import PathLike, write_file
+lazy from riskcert.certificate.page import notebook_html
+lazy from riskcert.certificate.summary import summary
 
 FORMAT = 1
 
@@ -112,11 +114,7 @@ class Certificate(Record, frozen=True, kw_only=True):
         write_file(path, self.to_json())
 
     def __str__(self) -> str:
-        from riskcert.certificate.summary import summary
-
         return summary(self)
 
     def _repr_html_(self) -> str:
-        from riskcert.certificate.page import notebook_html
-
         return notebook_html(self)

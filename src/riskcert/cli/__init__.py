@@ -7,6 +7,7 @@ import click
 
 from riskcert.errors import RiskcertError, VerificationError
 from riskcert.version import __version__
+lazy from riskcert.certificate.summary import printable
 
 _COMMANDS = ("demo", "fit", "predict", "verify", "holdout", "report", "bound", "plan")
 
@@ -24,8 +25,6 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except RiskcertError as error:
-            from riskcert.certificate.summary import printable
-
             failed = isinstance(error, VerificationError)
             message = "\n".join(printable(line) for line in str(error).split("\n"))
             click.echo(f"{'Verification failed' if failed else 'Error'}: {message}", err=True)

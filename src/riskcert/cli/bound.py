@@ -1,17 +1,18 @@
 """`riskcert bound`. Each rule is a subcommand whose options are the fields of its record."""
 
 import json
-from typing import TYPE_CHECKING, Any, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import click
+lazy from msgspec.structs import FieldInfo
 
 from riskcert.cli.options import json_option
+lazy from riskcert.bounds.calculator import calculate, facts_of
+lazy from riskcert.bounds.rules import known_rules
+lazy from riskcert.certificate.summary import percent
 
-if TYPE_CHECKING:
-    from msgspec.structs import FieldInfo
 
-
-def _option(field: "FieldInfo") -> click.Option:
+def _option(field: FieldInfo) -> click.Option:
     flag = "--" + field.name.replace("_", "-")
     if field.type is bool:
         return click.Option([flag], is_flag=True)
@@ -28,14 +29,9 @@ def _option(field: "FieldInfo") -> click.Option:
 
 class _Rules(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        from riskcert.bounds.rules import known_rules
-
         return sorted(known_rules())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        from riskcert.bounds.calculator import facts_of
-        from riskcert.bounds.rules import known_rules
-
         if (rule := known_rules().get(cmd_name)) is None:
             return None
 
@@ -67,9 +63,6 @@ def command(as_json: bool) -> None:
 
 @command.result_callback()
 def _report(given: list[dict[str, Any]], as_json: bool) -> None:
-    from riskcert.bounds.calculator import calculate
-    from riskcert.certificate.summary import percent
-
     as_json = any([as_json, *(facts.pop("as_json") for facts in given)])
     proved, delta = calculate(given)
     upper = proved.empirical if proved.bound is None else proved.bound

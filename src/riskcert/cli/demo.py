@@ -4,9 +4,14 @@ import tempfile
 from pathlib import Path
 
 import click
+lazy from sklearn.datasets import load_digits
+lazy from sklearn.model_selection import train_test_split
 
 from riskcert.cli.options import delta_option, json_option, max_risk_option, print_certificate
 from riskcert.outputs import require_free_folder
+lazy from riskcert.certificate.summary import bullets, percent, printable
+lazy from riskcert.stored import load, verify
+lazy from riskcert.tables.estimator import CertifiedClassifier
 
 _FUTURE_ROWS = 200
 
@@ -21,12 +26,6 @@ def command(out: Path | None, seed: int | None, delta: str, max_risk: float | No
     """Fit, save, verify and predict, on scikit-learn's digits."""
     if out is not None:
         require_free_folder(out)
-    from sklearn.datasets import load_digits
-    from sklearn.model_selection import train_test_split
-
-    from riskcert.certificate.summary import bullets, percent, printable
-    from riskcert.stored import load, verify
-    from riskcert.tables.estimator import CertifiedClassifier
 
     digits = load_digits(return_X_y=True, as_frame=True)
     x, x_new, y, y_new = train_test_split(*digits, test_size=_FUTURE_ROWS, random_state=0)

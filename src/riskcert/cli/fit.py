@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -19,11 +19,15 @@ from riskcert.cli.options import (
 from riskcert.cli.table_options import loss_options, read_options
 from riskcert.errors import RiskcertError
 from riskcert.outputs import require_free_folder
-
-if TYPE_CHECKING:
-    from riskcert.certificate.folder import Saved
-    from riskcert.tables.reading import ReadOptions
-    from riskcert.tables.source import TableFile
+lazy from riskcert.arguments import exact_share
+lazy from riskcert.certificate.folder import Saved
+lazy from riskcert.certificate.summary import printable
+lazy from riskcert.images.arrays import read_arrays
+lazy from riskcert.images.certify import certify_arrays
+lazy from riskcert.tables.certify import certify_table
+lazy from riskcert.tables.labelled import LabelledTable
+lazy from riskcert.tables.read_options import ReadOptions
+lazy from riskcert.tables.source import TableFile
 
 _folder = click.Path(path_type=Path)
 
@@ -51,7 +55,7 @@ _folder = click.Path(path_type=Path)
 def command(
     data: Path,
     out: Path,
-    reading: "ReadOptions",
+    reading: ReadOptions,
     scheduler: str | None,
     max_risk: float | None,
     as_json: bool,
@@ -61,10 +65,6 @@ def command(
 
     DATA is a table (CSV, TSV, either gzipped, Parquet or Excel), or an .npz file with x_train and y_train.
     """
-    from riskcert.arguments import exact_share
-    from riskcert.certificate.summary import printable
-    from riskcert.tables.source import TableFile
-
     exact_share("--delta", settings["delta"])
     require_free_folder(out)
     if settings["checkpoint"] and settings["checkpoint"].resolve().is_relative_to(out.resolve()):
@@ -80,10 +80,8 @@ def command(
 
 
 def _fit_table(
-    file: "TableFile", *, target: str | None, group: str | None, epochs: int | None, **settings: Any
-) -> tuple["Saved", list[str]]:
-    from riskcert.tables.labelled import LabelledTable
-
+    file: TableFile, *, target: str | None, group: str | None, epochs: int | None, **settings: Any
+) -> tuple[Saved, list[str]]:
     if target is None:
         raise RiskcertError("Name the column to predict, with --target COLUMN.")
     if epochs is not None:
@@ -92,19 +90,14 @@ def _fit_table(
     table = LabelledTable.read(file, target, group, regression=regression)
     for note in table.notes:
         click.echo(note, err=True)
-    from riskcert.tables.certify import certify_table  # after the file, so that a bad one fails at once
 
     predictor = certify_table(table, **settings)
     return predictor, [predictor.scorer.describe()]
 
 
 def _fit_arrays(
-    file: "TableFile", *, target: str | None, group: str | None, **settings: Any
-) -> tuple["Saved", list[str]]:
-    from riskcert.images.arrays import read_arrays
-    from riskcert.images.certify import certify_arrays
-    from riskcert.tables.reading import ReadOptions
-
+    file: TableFile, *, target: str | None, group: str | None, **settings: Any
+) -> tuple[Saved, list[str]]:
     if target is not None or group is not None or file.options != ReadOptions():
         raise RiskcertError(
             "--target, --group and the options for reading are for tables. An .npz file has y_train."

@@ -7,6 +7,9 @@ import click
 
 from riskcert.cli import options
 from riskcert.cli.table_options import loss_options, read_options
+lazy from riskcert.fixed.files import Columns
+lazy from riskcert.holdout import certify_file
+lazy from riskcert.outputs import require_free_folder
 
 
 @click.command("holdout")
@@ -35,10 +38,6 @@ def command(
     **columns: Any,
 ) -> None:
     """Certify any fixed model from its predictions on unseen rows."""
-    from riskcert.fixed.files import Columns
-    from riskcert.holdout import certify_file
-    from riskcert.outputs import require_free_folder
-
     if out is not None:
         require_free_folder(out)
     result = certify_file(data, Columns(**columns), delta=delta, loss=loss, per_class=per_class)

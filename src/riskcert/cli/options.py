@@ -3,12 +3,12 @@
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-if TYPE_CHECKING:
-    from riskcert.certificate.records import Certificate
+lazy from riskcert.arguments import real
+lazy from riskcert.certificate.records import Certificate
 
 Command = Callable[..., None]
 
@@ -26,8 +26,6 @@ per_class_option = click.option(
 
 
 def _checked_risk(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
-    from riskcert.arguments import real
-
     return None if value is None else real("--max-risk", value, 0, 1)
 
 
@@ -56,7 +54,7 @@ def bundle(
 
 
 def print_certificate(
-    certificate: "Certificate", as_json: bool, max_risk: float | None, note: str = ""
+    certificate: Certificate, as_json: bool, max_risk: float | None, note: str = ""
 ) -> None:
     click.echo(
         certificate.to_json().decode() if as_json else f"{certificate}\n{note}", nl=bool(note) and not as_json
@@ -64,7 +62,7 @@ def print_certificate(
     enforce_max_risk(certificate, max_risk)
 
 
-def enforce_max_risk(certificate: "Certificate", max_risk: float | None) -> None:
+def enforce_max_risk(certificate: Certificate, max_risk: float | None) -> None:
     if max_risk is not None and certificate.bound > max_risk:
         click.echo(f"The bound {certificate.bound:.6g} is above --max-risk {max_risk:g}.", err=True)
         raise click.exceptions.Exit(1)

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from riskcert.cli.options import delta_option, json_option
+lazy from riskcert.bounds.sizing import plan
 
 
 @click.command("plan")
@@ -27,7 +28,5 @@ def command(quantity: str, as_json: bool, **numbers: Any) -> None:
     riskcert plan draws --error 0.02 --slack 0.001 --delta 0.005
     riskcert plan members --error 0.03 --target 0.04
     """
-    from riskcert.bounds.sizing import plan
-
     result = plan(quantity, **numbers)
     click.echo(json.dumps(asdict(result), default=str) if as_json else result)

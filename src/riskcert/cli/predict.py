@@ -2,30 +2,36 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import click
+lazy import numpy as np
 
 from riskcert.cli.options import data_file, json_option, saved_path
 from riskcert.cli.table_options import read_options, trusted_option
 from riskcert.errors import RiskcertError
 from riskcert.outputs import write_file
-
-if TYPE_CHECKING:
-    import numpy as np
-
-    from riskcert.forests.predictor import CertifiedForest
-    from riskcert.images.predictor import ArrayPredictor
-    from riskcert.tables.predictor import TablePredictor
-    from riskcert.tables.reading import ReadOptions
-    from riskcert.tables.source import TableFile
+lazy from riskcert.forests.predictor import CertifiedForest
+lazy from riskcert.images.arrays import read_arrays
+lazy from riskcert.images.predictor import ArrayPredictor
+lazy from riskcert.losses import TopK
+lazy from riskcert.stored import load
+lazy from riskcert.tables.predictor import TablePredictor
+lazy from riskcert.tables.read_options import ReadOptions
+lazy from riskcert.tables.source import TableFile
+lazy from riskcert.tables.writing import csv_text
 
 
 class _Request(NamedTuple):
-    file: "TableFile"
+    data: Path
+    reading: ReadOptions
     predictor: str | None
     seed: int | None
     part: str | None
+
+    @property
+    def file(self) -> TableFile:
+        return TableFile(self.data, self.reading)
 
 
 @click.command("predict")
@@ -49,7 +55,7 @@ class _Request(NamedTuple):
 def command(
     path: Path,
     data: Path,
-    reading: "ReadOptions",
+    reading: ReadOptions,
     trusted: tuple[str, ...],
     out: Path | None,
     as_json: bool,
@@ -59,11 +65,7 @@ def command(
 
     A table's columns are matched by name, and any others are unused.
     """
-    from riskcert.stored import load
-    from riskcert.tables.source import TableFile
-    from riskcert.tables.writing import csv_text
-
-    saved, request = load(path, trusted=trusted), _Request(TableFile(data, reading), **choices)
+    saved, request = load(path, trusted=trusted), _Request(data, reading, **choices)
     if saved.kind == "holdout":
         raise RiskcertError(f"{path} holds a certificate but not the model. Predict with the model itself.")
     if saved.kind not in _KINDS:
@@ -88,29 +90,25 @@ def command(
         write_file(out, text.encode())
 
 
-def _from_table(saved: "TablePredictor", request: _Request) -> tuple[str, "np.ndarray"]:
+def _from_table(saved: TablePredictor, request: _Request) -> tuple[str, np.ndarray]:
     rows = saved.layout.read_new(request.file)
     for note in rows.attrs["notes"]:
         click.echo(note, err=True)
     return saved.layout.target or "prediction", _answers(saved, saved.features_in(rows), request)
 
 
-def _from_arrays(saved: "ArrayPredictor", request: _Request) -> tuple[str, "np.ndarray"]:
-    from riskcert.images.arrays import read_arrays
-
-    x, _ = read_arrays(request.file.path, request.part)
+def _from_arrays(saved: ArrayPredictor, request: _Request) -> tuple[str, np.ndarray]:
+    x, _ = read_arrays(request.data, request.part)
     return "prediction", _answers(saved, x, request)
 
 
-def _answers(saved: "TablePredictor | ArrayPredictor", x: Any, request: _Request) -> "np.ndarray":
-    from riskcert.losses import TopK
-
+def _answers(saved: TablePredictor | ArrayPredictor, x: Any, request: _Request) -> np.ndarray:
     if isinstance(loss := saved.ensemble.loss, TopK):
         return saved.predict_top(x, loss.k, request.predictor, seed=request.seed)
     return saved.predict(x, request.predictor, seed=request.seed)
 
 
-def _from_forest(saved: "CertifiedForest", request: _Request) -> tuple[str, "np.ndarray"]:
+def _from_forest(saved: CertifiedForest, request: _Request) -> tuple[str, np.ndarray]:
     return "prediction", saved.predict(request.file)
 
 

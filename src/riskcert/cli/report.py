@@ -6,6 +6,8 @@ from pathlib import Path
 import click
 
 from riskcert.cli.options import json_option, saved_path
+lazy from riskcert.certificate.page import write_report
+lazy from riskcert.certificate.summary import printable
 
 
 @click.command("report")
@@ -22,8 +24,5 @@ def command(path: Path, out: Path | None, as_json: bool) -> None:
 
     DIR is a saved folder, or a certificate file alone. Its arithmetic and file digests are checked first.
     """
-    from riskcert.certificate.page import write_report
-    from riskcert.certificate.summary import printable
-
     written = write_report(path, out)
     click.echo(json.dumps({"report": str(written)}) if as_json else f"Wrote {printable(written)}")

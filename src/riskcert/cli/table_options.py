@@ -1,31 +1,25 @@
 """Options for reading a table, and for saying what counts as a mistake."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from riskcert.cli.options import bundle, data_file
 from riskcert.errors import RiskcertError
+lazy from riskcert.arguments import positive, whole
+lazy from riskcert.losses import ClippedAbsolute, ErrorRate, Loss, OffBy, TopK
+lazy from riskcert.tables.costs import LabelledCosts
+lazy from riskcert.tables.read_options import ReadOptions
 
-if TYPE_CHECKING:
-    from riskcert.losses import Loss
-    from riskcert.tables.costs import LabelledCosts
-    from riskcert.tables.read_options import ReadOptions
 
-
-def _reading(**values: Any) -> "ReadOptions":
-    from riskcert.tables.read_options import ReadOptions
-
+def _reading(**values: Any) -> ReadOptions:
     return ReadOptions(**{name: value for name, value in values.items() if value is not None})
 
 
 def _loss(
     top_k: int | None, costs: Path | None, within: float | None, clip: float | None
-) -> "Loss | LabelledCosts":
-    from riskcert.arguments import positive, whole
-    from riskcert.losses import ClippedAbsolute, ErrorRate, OffBy, TopK
-
+) -> Loss | LabelledCosts:
     if sum(value is not None for value in (top_k, costs, within, clip)) > 1:
         raise RiskcertError("Pass at most one of --top-k, --costs, --within and --clip.")
     if top_k is not None:
@@ -35,8 +29,6 @@ def _loss(
     if clip is not None:
         return ClippedAbsolute(positive("--clip", clip))
     if costs is not None:
-        from riskcert.tables.costs import LabelledCosts
-
         return LabelledCosts.read(costs)
     return ErrorRate()
 

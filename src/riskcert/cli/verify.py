@@ -2,16 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from riskcert.cli.options import data_file, enforce_max_risk, json_option, max_risk_option, saved_path
 from riskcert.cli.table_options import read_options, trusted_option
 from riskcert.errors import VerificationError
-
-if TYPE_CHECKING:
-    from riskcert.tables.reading import ReadOptions
+lazy from riskcert.stored import verify
+lazy from riskcert.tables.read_options import ReadOptions
+lazy from riskcert.tables.source import TableFile
 
 
 @click.command("verify")
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 def command(
     path: Path,
     data: Path | None,
-    reading: "ReadOptions",
+    reading: ReadOptions,
     trusted: tuple[str, ...],
     max_risk: float | None,
     as_json: bool,
@@ -34,12 +33,8 @@ def command(
     DIR is a saved folder, or a certificate file alone. A table is read as `fit` read it, unless options
     say otherwise.
     """
-    from riskcert.stored import verify
-
     source = None
     if data is not None:
-        from riskcert.tables.source import TableFile
-
         source = TableFile(data, reading)
     try:
         report = verify(path, source, trusted=trusted)

@@ -55,7 +55,7 @@ class Request:
         every_member: bool = False,
         labels: Sequence[object] = (),
         ship_lowest: bool = False,
-    ) -> "Request":
+    ) -> Request:
         members = whole("members", members, 1, MOST_CLAIMS // 2 if every_member else MOST_MEMBERS)
         names = (
             predictors

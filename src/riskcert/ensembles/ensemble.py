@@ -101,9 +101,14 @@ class Ensemble(GibbsPredictor):
             chosen = members_from_bits(bits, len(inputs), len(self.members))
         order = np.argsort(chosen, kind="stable")
         used, starts = np.unique(chosen[order], return_index=True)
-        parts = zip(used.tolist(), np.split(order, starts[1:]), strict=True)
-        scores = np.concatenate([scorer.scores(self.members.weights(index), rows) for index, rows in parts])
-        return scores[np.argsort(order)]
+        # One array: small parts, kept between large draws, would stop the heap from reusing its memory.
+        scores = np.empty(0)
+        for index, rows in zip(used.tolist(), np.split(order, starts[1:]), strict=True):
+            part = scorer.scores(self.members.weights(index), rows)
+            if not len(scores):
+                scores = np.empty_like(part, shape=(len(inputs), *part.shape[1:]))
+            scores[rows] = part
+        return scores
 
     def model(self, predictor: str | None = None) -> nn.Module:
         """The `single` or the `holdout` predictor, as an ordinary module."""

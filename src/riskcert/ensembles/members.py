@@ -65,7 +65,7 @@ class Members(Sequence[nn.Module]):
         return msgspec.json.encode(_Stored(portable.VERSION, [self._digests[i] for i in range(len(self))]))
 
     @classmethod
-    def from_json(cls, content: bytes, posterior: Distribution, seed: int, count: int) -> "Members":
+    def from_json(cls, content: bytes, posterior: Distribution, seed: int, count: int) -> Members:
         stored = parse(content, _Stored, FILE)
         if stored.algorithm != portable.VERSION:
             raise VerificationError(

@@ -93,5 +93,5 @@ def _is_number(label: Any) -> bool:
 def _is_fractional(label: Any) -> bool:
     try:
         return bool(float(label) % 1 > 0)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return False

@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
+lazy import torch
 
 from riskcert.certificate.folder import Saved
 from riskcert.errors import RiskcertError
 from riskcert.fixed.labels import Labels, array_of, column_of
 from riskcert.losses import ErrorRate
+lazy from riskcert.neural.network import call, private_copy
+lazy from riskcert.neural.rows import Inputs
+lazy from riskcert.neural.sources import DatasetSource
 
 _BATCH_ROWS = 512
 _PROBE_ROWS = (2, 32)
@@ -45,8 +49,6 @@ def count_rows(x: Any) -> int:
 def pair_of(data: Any) -> tuple[Any, np.ndarray]:
     """`(x, y)`, where `y` has a value for each row."""
     if _is_dataset(data):
-        from riskcert.neural.sources import DatasetSource
-
         data = data, DatasetSource(data).targets
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise RiskcertError("data must be a pair (x, y), or a map-style Dataset for a PyTorch module.")
@@ -138,11 +140,6 @@ def _runner(model: Any, scores: bool) -> Callable[[Any], Any]:
 
 
 def _module_runner(module: Any) -> Callable[[Any], np.ndarray]:
-    import torch
-
-    from riskcert.neural.network import call, private_copy
-    from riskcert.neural.rows import Inputs
-
     frozen = private_copy(module)
     device = next(frozen.parameters(), torch.empty(0)).device
 

@@ -5,6 +5,9 @@ from typing import Any
 from riskcert.certificate.folder import Findings, Saved
 from riskcert.errors import RiskcertError
 from riskcert.fixed.models import is_module, pair_of
+lazy from riskcert.neural import provenance
+lazy from riskcert.neural.provenance import require_unseen
+lazy from riskcert.neural.rows import Inputs
 
 UNSEEN = "{} was fixed before these rows were seen: they neither trained it nor helped to tune or choose it."
 
@@ -13,16 +16,11 @@ def refuse_seen_rows(model: Any, data: Any, groups: Any = None) -> None:
     """Looks inside pipelines and searches. A saved predictor may have a `refuse_seen_rows(x)` of its own."""
     x, y = pair_of(data)
     if is_module(model):
-        from riskcert.neural import provenance
-
         provenance.refuse_seen_rows(model, (x, y))
     elif isinstance(model, Saved):
         if hasattr(model, "refuse_seen_rows"):
             model.refuse_seen_rows(x)
         elif hasattr(model, "posterior"):
-            from riskcert.neural.provenance import require_unseen
-            from riskcert.neural.rows import Inputs
-
             require_unseen(model.posterior.history.seen, Inputs.to_predict(x), "posterior")
         if _was_certified_on(model, (x, y)) or (
             groups is not None and _was_certified_on(model, (x, y, groups))

@@ -38,6 +38,7 @@ def require_valid_bags(forest: Any) -> None:
         "class_weight depends on the out-of-bag labels: remove it": used("class_weight"),
         "sample_weight may depend on the out-of-bag rows: remove it": used("_sample_weight")
         and not used("class_weight"),
+        "categorical_features reads the out-of-bag rows: remove it": used("is_categorical_"),
         "monotonic_cst hides the leaves' counts, which identify the rows: remove it": used("monotonic_cst"),
         "it has several outputs: fit one forest for each": trees[0].n_outputs_ != 1,
         "its trees list different classes: request sample_weight for them, or turn metadata routing off": any(

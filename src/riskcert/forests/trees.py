@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.tree._tree import NODE_DTYPE
-from sklearn.tree._tree import Tree as CompiledTree
+from sklearn.tree import DecisionTreeClassifier
 
 from riskcert.errors import RiskcertError, VerificationError
 
@@ -67,11 +66,12 @@ class Tree:
             level = np.concatenate([left[level], right[level]])
         raise RiskcertError(f"A tree is deeper than the limit of {MOST_DEPTH:,}. Set max_depth.")
 
-    def compile(self) -> CompiledTree:
-        nodes = np.zeros(len(self), NODE_DTYPE)
+    def compile(self) -> Any:
+        kind, arguments, state = _pickled_leaf(self.width)
+        nodes = np.zeros(len(self), state["nodes"].dtype)
         for name in _DTYPES.keys() - {"label"}:
             nodes[name] = self.nodes[name]
-        tree = CompiledTree(self.width, np.ones(1, np.intp), 1)
+        tree = kind(*arguments)
         values = np.zeros((len(self), 1, 1))
         tree.__setstate__(
             {"max_depth": MOST_DEPTH, "node_count": len(self), "nodes": nodes, "values": values}
@@ -79,9 +79,15 @@ class Tree:
         return tree
 
     @functools.cached_property
-    def compiled(self) -> CompiledTree:
-        """Kept for the trees that vote. It is three times the size of the arrays."""
+    def compiled(self) -> Any:
+        """Kept for the trees that vote. It is several times the size of the arrays."""
         return self.compile()
+
+
+@functools.lru_cache(maxsize=1)
+def _pickled_leaf(width: int) -> tuple[Any, ...]:
+    """A compiled tree's constructor and nodes change between releases, so scikit-learn supplies them."""
+    return DecisionTreeClassifier(random_state=0).fit(np.zeros((1, width)), [0]).tree_.__reduce__()
 
 
 def pack(trees: Sequence[Tree]) -> dict[str, np.ndarray]:

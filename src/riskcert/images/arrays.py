@@ -53,7 +53,7 @@ class Encoding(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """None for regression."""
 
     @classmethod
-    def fit(cls, x: np.ndarray, y: np.ndarray, loss: Loss, data_free: bool) -> "Encoding":
+    def fit(cls, x: np.ndarray, y: np.ndarray, loss: Loss, data_free: bool) -> Encoding:
         """From the prior's rows. A data-free prior reads them all, and pays for `choices`."""
         least, most = float(x.min()), float(x.max())
         exponent = min(max(math.frexp(max(-least, most) * (1 - 1e-9))[1], _EXPONENTS[0]), _EXPONENTS[-1])

@@ -43,7 +43,7 @@ def train_image_prior(
         probe = torch.randperm(count, generator=generator)[: max(probed, 2)].numpy()
         labels = torch.tensor(rows.targets[probe])
         distortions = suitable_distortions(rows.batch(probe)[PLAIN], labels, generator)
-        model.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        model.to(memory_format=torch.channels_last).train()
         descent = Descent(_optimisers(model, epochs * max(1, count // size)))
         for epoch in range(epochs):
             batches = shuffled_batches(count, size, generator)
@@ -57,7 +57,7 @@ def train_image_prior(
                 descent.step(criterion(scores.float(), rows.targets[index]), done)
                 report(done)
         # safetensors stores only contiguous tensors.
-        model.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        model.to(memory_format=torch.contiguous_format)
 
 
 def _optimisers(model: nn.Module, steps: int) -> list[torch.optim.Optimizer]:

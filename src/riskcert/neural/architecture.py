@@ -35,7 +35,7 @@ Argument = bool | int | float | str | list[int | None] | None
 class Architecture(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     layer: str
     arguments: dict[str, Argument] = {}
-    children: dict[str, "Architecture"] = {}
+    children: dict[str, Architecture] = {}
 
 
 def architecture_of(module: nn.Module) -> Architecture | None:
@@ -43,7 +43,7 @@ def architecture_of(module: nn.Module) -> Architecture | None:
     try:
         architecture = msgspec.json.decode(msgspec.json.encode(_encode(module)), type=Architecture)
         rebuilt = build(architecture)
-    except (KeyError, AttributeError, TypeError, ValueError, msgspec.ValidationError):
+    except KeyError, AttributeError, TypeError, ValueError, msgspec.ValidationError:
         return None
     same = describe(rebuilt) == describe(module) and _shapes(rebuilt) == _shapes(module)
     return architecture if same else None

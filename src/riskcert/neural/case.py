@@ -56,7 +56,7 @@ class Run:
         sampling_share: Probability = 0.1,
         client: Any = None,
         checkpoint: PathLike | None = None,
-    ) -> "Run":
+    ) -> Run:
         """Checks the arguments, so that a bad one is refused before any long work."""
         if tolerance is not None and draws is not None:
             raise RiskcertError("Give tolerance= or draws=, not both.")
@@ -88,9 +88,7 @@ class Case:
         require_same_function(self.posterior.network, self.prior.network, weights, self.rows)
 
     @classmethod
-    def of(
-        cls, posterior: Distribution, prior: Distribution, data: Any, loss: LossLike, groups: Any
-    ) -> "Case":
+    def of(cls, posterior: Distribution, prior: Distribution, data: Any, loss: LossLike, groups: Any) -> Case:
         require_distribution("posterior", posterior)
         require_distribution("prior", prior)
         rows = Rows.of(data, loss, groups)

@@ -44,10 +44,6 @@ def structure_problems(model: nn.Module, finite: bool = True) -> list[str]:
             )
         if isinstance(child, nn.Embedding | nn.EmbeddingBag) and child.max_norm is not None:
             problems.append(f"{name} rewrites its weights as it runs. Set max_norm=None.")
-        if isinstance(child, torch.jit.ScriptModule) and child is model:
-            problems.append(
-                "The model is TorchScript, which hides its weights. Pass the module it came from."
-            )
     storages = {p.untyped_storage().data_ptr(): name for name, p in _materialised(model)}
     for path, value in leaves(model):
         if isinstance(value, torch.Tensor) and has_storage(value):

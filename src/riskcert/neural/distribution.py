@@ -18,6 +18,7 @@ from riskcert.neural.network import Network, Weights, drawable, own_name
 from riskcert.neural.provenance import History, mark_seen, seen_by
 from riskcert.outputs import PathLike
 from riskcert.streams import Purpose, bit_stream, resolve_seed
+lazy from riskcert.neural.storage import load_distribution, save_distribution
 
 
 class Draw(NamedTuple):
@@ -88,7 +89,7 @@ class Distribution:
     def model_at(self, weights: Weights) -> nn.Module:
         return mark_seen(self.network.with_weights(weights), self.history.seen)
 
-    def draw(self, seed: int, purpose: Purpose, index: int = 0, prior: "Distribution | None" = None) -> Draw:
+    def draw(self, seed: int, purpose: Purpose, index: int = 0, prior: Distribution | None = None) -> Draw:
         """The same weights on every machine. The log density ratio is against `prior`, or else itself."""
         bits = bit_stream(seed, purpose, index)
         weights, terms = {}, []
@@ -103,7 +104,7 @@ class Distribution:
             weights[name] = offsets.add_(mean).to(mean.dtype)
         return Draw(weights, _finite("The log density ratio", terms))
 
-    def kl(self, prior: "Distribution") -> float:
+    def kl(self, prior: Distribution) -> float:
         """`KL(self ‖ prior)`, summed over every weight. Refuses if anything else differs."""
         self.require_comparable(prior)
         terms = []
@@ -112,7 +113,7 @@ class Distribution:
                 terms += [factor.kl(prior.factors[name]), factor.allowance(prior.factors[name])]
         return max(0.0, _finite("KL", terms))
 
-    def log_ratio(self, prior: "Distribution", model: nn.Module) -> float:
+    def log_ratio(self, prior: Distribution, model: nn.Module) -> float:
         """`ln(q(h) / p(h))` at a module's weights."""
         self.require_comparable(prior)
         terms, weights = [], Network(model).parameters
@@ -123,7 +124,7 @@ class Distribution:
             terms += self._log_ratio_terms(prior, name, offsets)
         return _finite("The log density ratio", terms)
 
-    def require_comparable(self, prior: "Distribution") -> None:
+    def require_comparable(self, prior: Distribution) -> None:
         require_distribution("prior", prior)
         problems = [
             f"{name} is random in only one of them, so KL is infinite. Give it a scale in both or neither."
@@ -148,21 +149,17 @@ class Distribution:
 
     def save(self, path: PathLike) -> None:
         """Write a folder. It records which rows trained this distribution."""
-        from riskcert.neural.storage import save_distribution
-
         save_distribution(self, path)
 
     @staticmethod
-    def load(path: PathLike, model: nn.Module | None = None) -> "Distribution":
-        from riskcert.neural.storage import load_distribution
-
+    def load(path: PathLike, model: nn.Module | None = None) -> Distribution:
         return load_distribution(path, model)
 
     def __repr__(self) -> str:
         count = sum(factor.mean.numel() for factor in self.factors.values())
         return f"<{type(self).__name__} over {count:,} weights of a {type(self.network.module).__name__}>"
 
-    def _log_ratio_terms(self, prior: "Distribution", name: str, offsets: torch.Tensor) -> list[float]:
+    def _log_ratio_terms(self, prior: Distribution, name: str, offsets: torch.Tensor) -> list[float]:
         ours, theirs = self.factors[name], prior.factors[name]
         from_prior = ours.mean.to(torch.float64, copy=True).sub_(theirs.mean).add_(offsets)
         with _naming(name):

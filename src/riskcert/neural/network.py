@@ -52,7 +52,7 @@ class Network:
     def state(self) -> dict[str, torch.Tensor]:
         return {**self.parameters, **dict(self.module.named_buffers())}
 
-    def to(self, device: torch.device) -> "Network":
+    def to(self, device: torch.device) -> Network:
         if device == CPU:
             return self
         moved = copy.copy(self)

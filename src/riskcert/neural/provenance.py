@@ -26,7 +26,7 @@ class History:
     forecast: float | None = None
     """The error to expect, judged without the bound rows, if a posterior should stay within a few nats."""
 
-    def trained_on(self, rows: Inputs) -> "History":
+    def trained_on(self, rows: Inputs) -> History:
         prints = np.sort(rows.fingerprints)
         if any(np.array_equal(prints, earlier) for earlier in self.seen):
             return self

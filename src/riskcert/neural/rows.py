@@ -29,7 +29,7 @@ class Inputs:
         """What frozen layers made of these rows, so that they run once."""
 
     @staticmethod
-    def to_predict(x: Any) -> "Inputs":
+    def to_predict(x: Any) -> Inputs:
         if isinstance(x, Inputs):
             return x
         is_dataset = isinstance(x, torch.utils.data.Dataset)
@@ -50,7 +50,7 @@ class Inputs:
         """Rows spread evenly, since files are often sorted."""
         return self.batch(np.linspace(0, len(self) - 1, min(count, len(self))).astype(int), device)
 
-    def with_inputs(self, inputs: Any) -> "Inputs":
+    def with_inputs(self, inputs: Any) -> Inputs:
         """The same rows, as other features. These may hold NaN, which counts as an error."""
         return Inputs(ArraySource(inputs, checked=True))
 
@@ -65,9 +65,7 @@ class Rows(Inputs):
         self.targets, self.loss, self.units = targets, loss, units
 
     @classmethod
-    def of(
-        cls, data: Any, loss: LossLike = None, groups: Any = None, *, unseen_labels: bool = False
-    ) -> "Rows":
+    def of(cls, data: Any, loss: LossLike = None, groups: Any = None, *, unseen_labels: bool = False) -> Rows:
         """From a pair `(x, y)` or a map-style `Dataset`. `x` is an array, a tensor or a dict of them."""
         if isinstance(data, Rows):
             return data
@@ -88,11 +86,11 @@ class Rows(Inputs):
         targets = _checked_targets(targets, source.count, loss, unseen_labels)
         return cls(Inputs(source), targets, loss, Units(source.count, groups))
 
-    def subset(self, index: np.ndarray) -> "Rows":
+    def subset(self, index: np.ndarray) -> Rows:
         inputs = Inputs(self.source, self.index[index])
         return Rows(inputs, self.targets[index], self.loss, self.units.subset(index))
 
-    def with_inputs(self, inputs: Any) -> "Rows":
+    def with_inputs(self, inputs: Any) -> Rows:
         return Rows(super().with_inputs(inputs), self.targets, self.loss, self.units)
 
     def for_user(self, cast: Callable[[Batch], Batch]) -> Any:
@@ -119,7 +117,7 @@ class Rows(Inputs):
         digest.update(self.targets.astype("<f8").data)
         return self.units.digest(digest.hexdigest())
 
-    def certified_part(self, record: DataRecord) -> "Rows":
+    def certified_part(self, record: DataRecord) -> Rows:
         """The bound rows, if these are the rows that `record` describes."""
         if (len(self), self.units.count, self.digest()) != (record.rows, record.units, record.digest):
             groups = " Pass the groups too, as data=(x, y, groups)." if record.grouped else ""
@@ -131,7 +129,7 @@ class Rows(Inputs):
             raise VerificationError("What the certificate says of its split or classes doesn't fit the data.")
         return self.split(record.split_seed, record.prior_units)[1]
 
-    def split(self, seed: int | None, prior_units: int) -> tuple["Rows", "Rows"]:
+    def split(self, seed: int | None, prior_units: int) -> tuple[Rows, Rows]:
         """The prior's rows and the bound rows."""
         if seed is None:
             return self.subset(np.arange(0)), self

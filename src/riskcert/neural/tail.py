@@ -1,7 +1,7 @@
 """The dense layers that end a model. If only they are random, the frozen body runs once for each row."""
 
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,6 @@ from riskcert.neural.network import Network
 from riskcert.neural.rows import Inputs
 from riskcert.neural.trace import Operation, Trace, rows_at_once
 from riskcert.progress import progress
-
-SomeRows = TypeVar("SomeRows", bound=Inputs)
 
 MOST_FEATURE_BYTES = 3 * 2**30
 
@@ -90,7 +88,7 @@ def last_dense(layers: list[Layer]) -> Dense | None:
     return None
 
 
-def on_features(
+def on_features[SomeRows: Inputs](
     distribution: Distribution, rows: SomeRows, device: torch.device, *, only_if_kept: bool = False
 ) -> tuple[Distribution, SomeRows]:
     """The same hypotheses and losses, with the frozen body already run. Unchanged if there is none."""
@@ -102,7 +100,7 @@ def on_features(
     return distribution.assemble(network, distribution.factors, distribution.history), features
 
 
-def without_body(
+def without_body[SomeRows: Inputs](
     network: Network, free: Collection[str], rows: SomeRows, device: torch.device, only_if_kept: bool = False
 ) -> tuple[Network, SomeRows]:
     """A network of the last layers, which hold all the `free` parameters, and the rows as they reach it."""

@@ -27,7 +27,7 @@ class Tally(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     centre: str = ""
     """The digest of the losses that a centred plan subtracts."""
 
-    def plus(self, histogram: Histogram) -> "Tally":
+    def plus(self, histogram: Histogram) -> Tally:
         summed = {loss: self.histogram.get(loss, 0) + count for loss, count in histogram.items()}
         return Tally(self.plan, self.done + 1, self.histogram | summed, self.centre)
 

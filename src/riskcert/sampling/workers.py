@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Generator, Iterator
 from typing import Any
 
+lazy from distributed import KilledWorker
+
 from riskcert.errors import RiskcertError
 from riskcert.sampling.chunks import Chunk, Histogram, run_chunk
 from riskcert.sampling.sampler import Sampler
@@ -19,7 +21,7 @@ def require_client(client: object) -> None:
         raise RiskcertError(f"client must be a dask.distributed.Client, not {type(client).__name__}.")
 
 
-def histograms(sampler: Sampler, chunks: Iterator[Chunk], client: Any) -> Generator[Histogram, None, None]:
+def histograms(sampler: Sampler, chunks: Iterator[Chunk], client: Any) -> Generator[Histogram]:
     if client is None:
         yield from (run_chunk(sampler, chunk) for chunk in chunks)
     else:
@@ -28,8 +30,6 @@ def histograms(sampler: Sampler, chunks: Iterator[Chunk], client: Any) -> Genera
 
 def _on_cluster(sampler: Sampler, chunks: Iterator[Chunk], client: Any) -> Iterator[Histogram]:
     """Dask reruns a lost task by itself, but can't rebuild the sampler if every copy of that is lost."""
-    from distributed import KilledWorker
-
     unfinished: collections.deque[Chunk] = collections.deque()
     losses = 0
     while True:

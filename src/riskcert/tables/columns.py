@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array, hstack
+lazy from sklearn.feature_extraction.text import HashingVectorizer
+lazy from sklearn.preprocessing import normalize
 
 from riskcert.tables.cells import (
     MISSING,
@@ -217,8 +219,6 @@ class Text(Column, frozen=True):
 
     def sparse(self, cells: pd.Series) -> csr_array:
         # Only free text needs scikit-learn to predict, and it is slow to import.
-        from sklearn.feature_extraction.text import HashingVectorizer
-        from sklearn.preprocessing import normalize
 
         text = spelling_of(cells).fill_null("").to_pylist()
         parts = []

@@ -33,7 +33,7 @@ class Features:
     def __len__(self) -> int:
         return len(self.dense)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Features":
+    def __getitem__(self, rows: np.ndarray | slice) -> Features:
         return Features(self.dense[rows], self.sparse[rows])
 
 

@@ -14,6 +14,7 @@ from riskcert.tables.estimator_scorer import EstimatorScorer
 from riskcert.tables.models import Boosted, Forest, Kernel, Linear, Model, Network, Sizes
 from riskcert.tables.schema import Schema
 from riskcert.tables.scorers import BlendScorer, Learner, Scorer
+lazy from riskcert.tables.estimator_files import dump_estimator, load_estimator
 
 MANIFEST, ARRAYS, ESTIMATOR = "scorer.json", "scorer.safetensors", "scorer.skops"
 FORMAT = 1
@@ -53,8 +54,6 @@ class _SavedEstimator(_Manifest, tag="estimator"):
 def dump_scorer(scorer: Scorer) -> dict[str, bytes]:
     """File names and their contents."""
     if isinstance(scorer, EstimatorScorer):
-        from riskcert.tables.estimator_files import dump_estimator  # skops is slow to import
-
         described = _SavedEstimator(FORMAT, scorer.classes, scorer.columns, scorer.seen)
         return {MANIFEST: msgspec.json.encode(described), ESTIMATOR: dump_estimator(scorer.estimator)}
     assert isinstance(scorer, BlendScorer)
@@ -88,7 +87,6 @@ def load_scorer(files: Mapping[str, bytes], trusted: Collection[str | type] = ()
         raise RiskcertError(f"{MANIFEST} is damaged: {error}") from error
     if isinstance(saved, _SavedBlend):
         return _load_blend(saved, _file(files, ARRAYS, limits.MAX_SCORER_BYTES))
-    from riskcert.tables.estimator_files import load_estimator
 
     if saved.classes and not (saved.seen and all(0 <= label < saved.classes for label in saved.seen)):
         raise RiskcertError(f"{MANIFEST} is damaged: a class is out of range.")

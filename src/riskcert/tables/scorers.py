@@ -1,7 +1,7 @@
 """What the learners leave behind: a fixed function from a row to each learner's scores."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from riskcert.tables.cells import as_frame
 from riskcert.tables.models import Forest, Model
 from riskcert.tables.schema import Features, Schema
 
-Table: TypeAlias = pd.DataFrame | np.ndarray
+type Table = pd.DataFrame | np.ndarray
 
 LOGIT_LIMIT = 20.0
 _BLOCK_CELLS = 2**22

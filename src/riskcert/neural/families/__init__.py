@@ -2,16 +2,12 @@
 
 import importlib
 import pkgutil
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from riskcert.neural.distribution import Distribution
+lazy from riskcert.neural.distribution import Distribution
 
 
-def load_families() -> "dict[str, type[Distribution]]":
+def load_families() -> dict[str, type[Distribution]]:
     """Import every file here, which registers its factors. Returns the public classes by kind."""
-    from riskcert.neural.distribution import Distribution
-
     for module in pkgutil.iter_modules(__path__):
         importlib.import_module(f"{__name__}.{module.name}")
     return {public.family.kind: public for public in Distribution.__subclasses__()}

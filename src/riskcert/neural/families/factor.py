@@ -13,7 +13,7 @@ Normal = Callable[[], torch.Tensor]
 
 Matmul = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
-KINDS: dict[str, type["Factor"]] = {}
+KINDS: dict[str, type[Factor]] = {}
 
 LEAST_SCALE, MOST_SCALE = 1e-15, 1e15
 
@@ -36,10 +36,10 @@ class Factor:
         """At `mean + offsets`, in float64."""
         raise NotImplementedError
 
-    def kl(self, prior: "Factor") -> float:
+    def kl(self, prior: Factor) -> float:
         raise NotImplementedError
 
-    def allowance(self, prior: "Factor") -> float:
+    def allowance(self, prior: Factor) -> float:
         """A bound on what KL and the log density ratio miss through rounding in the stored tensors."""
         return 0.0
 

@@ -21,7 +21,7 @@ class Sealed(torch.Tensor):
     _claimed: bool
 
     @staticmethod
-    def __new__(cls: type["Sealed"], factor: Factor, centre: torch.Tensor) -> "Sealed":
+    def __new__(cls: type[Sealed], factor: Factor, centre: torch.Tensor) -> Sealed:
         made = torch.Tensor._make_wrapper_subclass(
             cls, centre.shape, dtype=centre.dtype, device=centre.device
         )
@@ -51,6 +51,6 @@ class Sealed(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        """Reads that bypass Python, such as TorchScript's, end here too."""
+        """Reads that bypass Python, such as a C++ extension's, end here too."""
         args, kwargs = tree_map_only(Sealed, Sealed.expose, (args, kwargs or {}))
         return func(*args, **kwargs)

@@ -30,7 +30,7 @@ def fit_linear(train: Task, held: Task) -> Linear:
             _MARGIN_TO_LOGIT,
         )
     else:
-        model = LogisticRegression(C=0.3)
+        model = LogisticRegression(alpha=1 / 0.3)
     model.fit(inputs, train.targets)
     spread, bias = placement(getattr(model, "classes_", None), train.classes)
     weights = ((gain * np.atleast_2d(model.coef_) * scales).T @ spread).astype(np.float32)

@@ -26,7 +26,7 @@ class Task:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Task":
+    def __getitem__(self, rows: np.ndarray | slice) -> Task:
         return Task(self.features[rows], self.targets[rows], self.classes, self.seed)
 
     @property
