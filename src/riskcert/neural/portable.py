@@ -12,6 +12,7 @@ import torch
 VERSION = 1
 
 _PAIRS_AT_ONCE = 8192
+_ROWS_AT_ONCE = 128
 _LN_2 = 0.6931471805599453
 _ROOT_HALF = 0.7071067811865476
 
@@ -38,16 +39,25 @@ def normals(bits: np.random.PCG64, count: int) -> np.ndarray:
 def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """`a @ b` to about 36 bits, from products of whole numbers that no order of summation can round."""
     width = (52 - (a.shape[-1] - 1).bit_length()) // 2
-    (a_high, a_low, a_unit), (b_high, b_low, b_unit) = _slices(a, width), _slices(b, width)
-    return (a_high @ b_high + (a_high @ b_low + a_low @ b_high) * 2.0**-width) * (a_unit * b_unit)
+    a_unit, b_unit = _unit(a, width), _unit(b, width)
+    b_high, b_low = _slices(b, b_unit, width)
+    product = a.new_empty(*a.shape[:-1], b.shape[1])
+    for rows, out in zip(*(t.flatten(0, -2).split(_ROWS_AT_ONCE) for t in (a, product)), strict=True):
+        a_high, a_low = _slices(rows, a_unit, width)
+        crossed = (a_high @ b_low).add_(a_low @ b_high).mul_(2.0**-width)
+        torch.mm(a_high, b_high, out=out).add_(crossed).mul_(a_unit * b_unit)
+    return product
 
 
-def _slices(values: torch.Tensor, width: int) -> tuple[torch.Tensor, torch.Tensor, float]:
+def _unit(values: torch.Tensor, width: int) -> float:
     least, most = values.aminmax()
-    unit = math.ldexp(1.0, max(-500, math.frexp(max(-float(least), float(most)))[1] - width))
+    return math.ldexp(1.0, max(-500, math.frexp(max(-float(least), float(most)))[1] - width))
+
+
+def _slices(values: torch.Tensor, unit: float, width: int) -> tuple[torch.Tensor, torch.Tensor]:
     scaled = values * (1 / unit)
     high = scaled.round()
-    return high, scaled.sub_(high).mul_(2.0**width).round_(), unit
+    return high, scaled.sub_(high).mul_(2.0**width).round_()
 
 
 def _log(x: np.ndarray) -> np.ndarray:

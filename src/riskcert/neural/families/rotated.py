@@ -37,7 +37,7 @@ class RotatedFactor(Factor):
         shaped = normal()
         z = shaped.flatten(1 - self.mean.ndim)
         basis, scale, rest = (tensor.to(z.dtype) for tensor in (self.basis, self.scale, self.rest))
-        return (z * rest + matmul(matmul(z, basis) * (scale - rest), basis.T)).reshape(shaped.shape)
+        return matmul(matmul(z, basis).mul_(scale - rest), basis.T).add_(z * rest).reshape(shaped.shape)
 
     def output_variance(self, x: torch.Tensor, matmul: Matmul = torch.matmul) -> torch.Tensor:
         along = matmul(x, self.basis.to(x.dtype)).square()
