@@ -8,7 +8,7 @@ import torch
 TAIL = 2.0**-11
 """The chance that a value comes from the tails, which are drawn in float64."""
 
-_AT_ONCE = 2**17
+_AT_ONCE = 2**15
 _FEW = 4096
 
 
@@ -29,9 +29,10 @@ class Noise:
             return torch.from_numpy(self.rng.standard_normal(shape)).to(dtype)
         else:
             values = torch.empty(count, dtype=dtype)
-            for piece in values.split(_AT_ONCE):
-                raw = self._bits.random_raw((len(piece) + 1) // 2)
-                _body(piece.copy_(torch.from_numpy(raw.view(np.int32)[: len(piece)])))
+            # NumPy alone fills it: between PyTorch's calls, idle threads spin and slow the generator.
+            for piece in np.split(values.numpy(), range(_AT_ONCE, count, _AT_ONCE)):
+                piece[:] = self._bits.random_raw((len(piece) + 1) // 2).view(np.int32)[: len(piece)]
+            _body(values)
         self._mix_in_tails(values)
         return values.view(shape)
 
